@@ -1,0 +1,1 @@
+"""HybridPrompt and TCF for LAVIS."""

@@ -1,0 +1,1 @@
+"""Joins models to files, without LAVIS: model folders, image features, answering."""

@@ -1,0 +1,1 @@
+"""Text only: cloze rules, topics and their samples, the template."""
