@@ -1,0 +1,85 @@
+"""One value of a row as text, an id or answers. Errors give the cause; the caller adds the file and row."""
+
+import ast
+import re
+from contextlib import suppress
+from functools import lru_cache
+
+from lavis_hybridprompt.data.json_rows import DECODER
+from lavis_hybridprompt.data.records import QuestionId
+from lavis_hybridprompt.data.text_files import brief
+from lavis_hybridprompt.errors import InputError
+
+MAX_QUESTION_CHARS = 20_000
+MAX_TEXT_CHARS = 2_000
+MAX_ANSWERS = 1_000
+
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_LIST_START = re.compile(r"""\[\s*["'{\u201c\u2018]""")
+# A list of strings as a data frame writes it. Checked first, because Python reads ['a' 'b'] as ['ab'].
+_STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_PYTHON_LIST = re.compile(rf"\[\s*{_STRING}(?:\s*,\s*{_STRING})*\s*\]")
+
+
+def as_text(value: object, what: str, limit: int = MAX_TEXT_CHARS) -> str:
+    """The value as the file spells it; "" for no value."""
+    if not isinstance(value, str):
+        if value is None:
+            return ""
+        if not isinstance(value, int):
+            raise InputError(f"the {what} must be text, not a list or an object")
+        value = str(value).lower()
+    if len(value) > limit:
+        raise InputError(f"the {what} has {len(value):,} characters; the limit is {limit:,}")
+    if not value.isprintable() and _NOT_TEXT.search(value):
+        raise InputError(f"the {what} {brief(value)} holds a NUL or half of a Unicode pair")
+    return value
+
+
+def as_id(value: object, *, delimited: bool) -> QuestionId | None:
+    """JSON's ids keep their type. A CSV cell is an integer only if that loses nothing, so 007 stays text."""
+    if type(value) is int:
+        return value
+    text = as_text(value, "question_id").strip()
+    return int(text) if delimited and _PLAIN_INTEGER.fullmatch(text) else text or None
+
+
+def as_label(value: object, what: str) -> str:
+    """Short text that many rows repeat, held in memory once."""
+    return _shared_text(value, what) if isinstance(value, str) else as_text(value, what)
+
+
+@lru_cache(maxsize=1 << 16)
+def _shared_text(text: str, what: str) -> str:
+    return as_text(text, what).strip()
+
+
+def as_answers(value: object, *, delimited: bool) -> tuple[str, ...]:
+    if delimited and isinstance(value, str) and value.startswith("["):
+        value = _list_in_cell(value.rstrip())
+    entries = value if isinstance(value, list) else [value]
+    if len(entries) > MAX_ANSWERS:
+        raise InputError(f"{len(entries):,} answers; the limit is {MAX_ANSWERS:,}")
+    answers = [as_label(_answer_in(entry) if type(entry) is tuple else entry, "answer") for entry in entries]
+    return tuple(filter(None, answers))
+
+
+def _answer_in(members: tuple[tuple[str, object], ...]) -> object:
+    """The official files wrap each annotator's answer in an object."""
+    for key, value in members:
+        if key == "answer":
+            return value
+    raise InputError('an answer that is an object needs the key "answer"')
+
+
+def _list_in_cell(cell: str) -> object:
+    """The list that a cell spells out, or the cell itself if it is only text in brackets."""
+    with suppress(ValueError, RecursionError):
+        return DECODER.decode(cell)
+    if _PYTHON_LIST.fullmatch(cell):
+        with suppress(ValueError, SyntaxError):
+            return ast.literal_eval(cell)
+    if _LIST_START.match(cell):
+        raise InputError(f'cannot read the answers {brief(cell)}; write a list as ["a", "b"]')
+    return cell

@@ -1,0 +1,180 @@
+"""Images as they come, turned into what a viewer would show."""
+
+import hashlib
+import os
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+from tqdm import tqdm
+
+from lavis_hybridprompt.data.records import Record
+from lavis_hybridprompt.errors import InputError
+
+MAX_PIXELS = 80_000_000
+# Pillow's other readers include EPS, which hands the file to Ghostscript to run.
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
+MAX_LISTED_FAULTS = 20
+
+_SENSOR_BITS = (8, 10, 12, 14, 16)
+_DEEP_COLOUR = re.compile(r"RGB;16[BLN]")
+_MISSING = "no such file"
+_OVERSIZED = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
+_WRONG_FORMAT = f"not an image in a supported format ({', '.join(FORMATS)})"
+
+
+class _ImageError(InputError):
+    def __init__(self, name: object, cause: str) -> None:
+        super().__init__(f"{name}: {cause}")
+        self.cause = cause
+
+
+class _StrictDecoding:
+    """Turns Pillow's process-wide tolerance of truncated files, which LAVIS sets, off while any thread of
+    ours decodes. Threads are counted, so that they need not take turns."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._threads = 0
+        self._tolerant = False
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._threads += 1
+            self._tolerant |= ImageFile.LOAD_TRUNCATED_IMAGES
+            ImageFile.LOAD_TRUNCATED_IMAGES = False
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._threads -= 1
+            if not self._threads and self._tolerant:
+                ImageFile.LOAD_TRUNCATED_IMAGES, self._tolerant = True, False
+
+
+_strict_decoding = _StrictDecoding()
+
+
+def load_image(source: str | Path | Image.Image) -> Image.Image:
+    """A new upright 8-bit RGB image, with anything transparent laid on white."""
+    if not isinstance(source, Image.Image):
+        with _open(source) as image:
+            return _to_rgb(image)
+    with _decoding(getattr(source, "filename", "") or "the image"):
+        if source.format == "EPS":
+            raise UnidentifiedImageError
+        return _to_rgb(source)
+
+
+def image_digest(path: str | Path) -> str:
+    """The SHA-256 of the file's bytes, in hex."""
+    digest = hashlib.sha256()
+    with _decoding(path), _regular_file(path).open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def check_images(records: Sequence[Record]) -> dict[str, str]:
+    """Decode each distinct image once and return its digest by path, or report all the bad ones together."""
+    first_use: dict[str, Record] = {}
+    for record in records:
+        first_use.setdefault(record.image, record)
+    digests, faults = {}, {}
+    with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
+        outcomes = zip(first_use, pool.map(_check, first_use), strict=True)
+        for path, outcome in tqdm(outcomes, "Checking images", len(first_use), leave=False, disable=None):
+            if isinstance(outcome, _ImageError):
+                faults[path] = outcome.cause
+            else:
+                digests[path] = outcome
+    if not faults:
+        return digests
+
+    lines = [f"{len(faults):,} of {len(first_use):,} images cannot be used:"]
+    lines += [
+        f"  {first_use[path].where}: {path}: {faults[path]}" for path in list(faults)[:MAX_LISTED_FAULTS]
+    ]
+    if len(faults) > MAX_LISTED_FAULTS:
+        lines.append(f"  and {len(faults) - MAX_LISTED_FAULTS:,} more")
+    if not digests and set(faults.values()) == {_MISSING}:
+        lines.append("None was found. Name the folder that the image paths start from with --images FOLDER.")
+    raise InputError("\n".join(lines))
+
+
+def _check(path: str) -> str | _ImageError:
+    try:
+        with _open(path) as image:
+            image.draft(None, (1, 1))  # A JPEG is still read to its end, but drawn at an eighth of its size.
+            _to_rgb(image)
+        return image_digest(path)
+    except _ImageError as error:
+        return _ImageError(path, error.cause)  # A fresh one, whose traceback holds no pixels.
+
+
+def _regular_file(path: str | Path) -> Path:
+    """Reading a pipe or a device might never end."""
+    file = Path(path)
+    if not file.is_file():
+        raise _ImageError(path, "not a file" if file.exists() else _MISSING)
+    return file
+
+
+@contextmanager
+def _open(path: str | Path) -> Iterator[Image.Image]:
+    with _decoding(path), _regular_file(path).open("rb") as file, Image.open(file, formats=FORMATS) as image:
+        _check_size(image)
+        yield image
+
+
+@contextmanager
+def _decoding(name: object) -> Iterator[None]:
+    try:
+        with _strict_decoding:
+            yield
+    except _ImageError:
+        raise
+    except UnidentifiedImageError:
+        raise _ImageError(name, _WRONG_FORMAT) from None
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise _ImageError(name, _OVERSIZED) from None
+    except Exception as error:  # Pillow's readers raise many kinds of error on a damaged file.
+        raise _ImageError(
+            name, getattr(error, "strerror", None) or f"truncated or damaged ({error})"
+        ) from None
+
+
+def _check_size(image: Image.Image) -> None:
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    if not image.width * image.height:
+        raise ValueError("it has no pixels")
+
+
+def _to_rgb(source: Image.Image) -> Image.Image:
+    _check_size(source)
+    deep_colour = any(_DEEP_COLOUR.search(str(tile[3])) for tile in getattr(source, "tile", None) or ())
+    image = ImageOps.exif_transpose(source)
+    if image.mode.startswith(("I", "F")):
+        image = _to_8_bits(np.array(image, dtype=np.float32))
+    elif deep_colour:
+        # Pillow keeps only the high byte of 16-bit colour, which is nearly black for 12-bit data.
+        image = _to_8_bits(np.array(image, dtype=np.float32) * 256, step=256)
+    elif image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _to_8_bits(values: np.ndarray, step: int = 1) -> Image.Image:
+    """White is the top of the smallest usual range that holds the data; other data is stretched to fit."""
+    np.nan_to_num(values, copy=False, posinf=0, neginf=0)
+    black, peak = min(float(values.min()), 0), float(values.max())
+    tops = [1, *(2**bits - step for bits in _SENSOR_BITS)]
+    white = peak if black else next((top for top in tops if peak <= top), peak)
+    values -= black
+    values *= 255 / ((white - black) or 1)
+    return Image.fromarray(values.round().astype(np.uint8))
