@@ -12,9 +12,10 @@ NOUNS = (Tag.NOUN, Tag.PLURAL)
 SUBJECT_OPENERS = (Tag.DETERMINER, Tag.DEMONSTRATIVE, Tag.PRONOUN, Tag.POSSESSIVE)
 _VERB_FORMS = (Tag.GERUND, Tag.PARTICIPLE)
 _MODIFIERS = (Tag.ADJECTIVE, Tag.NUMBER, *_VERB_FORMS)
-_PERSONAL = word_set("i you he she it we they there")
+PERSONAL = word_set("i you he she it we they there")
 _MATERIALS = word_set("wood metal plastic glass leather brick tile steel concrete stone carpet")
 _PLACE_ADJECTIVES = word_set("close closest nearest farthest furthest adjacent left right")
+_PORTIONS = word_set("most many much one two three half")
 _PARTICLES = word_set("up down out off")
 _DOUBLE_PREPOSITIONS = word_set("of to")
 # With no stranded preposition these take no object: "the thing sitting on the desk" is all subject.
@@ -31,7 +32,7 @@ _TAKES_CLAUSE = word_set("think suppose believe guess")
 
 def subject_end(words: Words, *, needs_predicate: bool) -> int:
     """The length of the subject after a form of "be" or "have"; 0 if the words do not open with one."""
-    if at(words, 0).key in _PERSONAL:
+    if at(words, 0).key in PERSONAL:
         return 1
     ends = list(_phrase_ends(words))
     if not ends:
@@ -46,13 +47,13 @@ def subject_end(words: Words, *, needs_predicate: bool) -> int:
 
 def verb_start(words: Words) -> int:
     """The length of the subject after "do" or a modal; 0 if no subject and bare verb follow."""
-    if at(words, 0).key in _PERSONAL:
+    if at(words, 0).key in PERSONAL:
         return 1
     scores = {index: _verb_score(words, index) for index in range(1, len(words))}
     best = max(scores, key=scores.__getitem__, default=0)
     if not scores.get(best):
         return 0
-    while best > 1 and words[best - 1].tag is Tag.ADVERB and words[best - 2].tag not in (Tag.DETERMINER,):
+    while best > 1 and words[best - 1].tag is Tag.ADVERB and words[best - 2].tag is not Tag.DETERMINER:
         best -= 1
     return best
 
@@ -80,7 +81,7 @@ def object_gap(predicate: Words, *, bare_verb: bool) -> int:
     """The place in the predicate where its missing object goes; 0 if it misses none."""
     if stranded := stranded_preposition_end(predicate):
         return stranded
-    index = next((i for i, word in enumerate(predicate) if word.tag is not Tag.ADVERB), 0)
+    index = skip_adverbs(predicate, 0)
     verb = at(predicate, index)
     if verb.key in _TAKES_CLAUSE:
         return len(predicate)
@@ -141,9 +142,9 @@ def _simple_phrase_end(words: Words, start: int) -> int:
         word, following = words[index], at(words, index + 1)
         if word.tag is Tag.POSSESSIVE:
             first, has_head = index + 1, False
-        elif _is_noun(word) or (word.key == "one" and index > first):
+        elif _is_noun(word) or (word.key == "one" and index > first) or (following.key == "of" and word.key in _PORTIONS):
             has_head = True
-            if word.tag in (Tag.PLURAL, Tag.VERB_S) and following.tag is not Tag.NOUN:
+            if word.tag in (Tag.PLURAL, Tag.VERB_S) and following.tag not in NOUNS:
                 return index + 1
         elif has_head or not _modifies(words, index):
             break
@@ -196,9 +197,14 @@ def _phrase_ends(words: Words) -> Iterator[int]:
             return
 
 
-def _opens_predicate(words: Words, index: int) -> bool:
+def skip_adverbs(words: Words, index: int) -> int:
     while at(words, index).tag is Tag.ADVERB:
         index += 1
+    return index
+
+
+def _opens_predicate(words: Words, index: int) -> bool:
+    index = skip_adverbs(words, index)
     word = at(words, index)
     if word.key in _PLACE_ADJECTIVES and at(words, index + 1).key in ("to", "of"):
         return False

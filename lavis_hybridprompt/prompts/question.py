@@ -64,8 +64,10 @@ def _opens_question(words: Words, index: int) -> bool:
 
 
 def _main_clause_start(words: Words) -> int:
-    """Skip an introduction such as "In this picture," or "If it rains,"."""
+    """Skip an introduction such as "In this picture" or "If it rains,"."""
     starts = [0, *(index + 1 for index, word in enumerate(words) if word.tag is Tag.COMMA)]
+    if at(words, 0).tag is Tag.PREPOSITION and not any(word.tag is Tag.QUESTION_WORD for word in words):
+        starts += range(len(words))
     return next((start for start in starts if _opens_question(words, start)), 0)
 
 

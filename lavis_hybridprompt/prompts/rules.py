@@ -7,9 +7,11 @@ from collections.abc import Callable
 
 from lavis_hybridprompt.prompts.lexicon import BE, HAVE, Tag, word_set
 from lavis_hybridprompt.prompts.phrases import (
+    PERSONAL,
     SUBJECT_OPENERS,
     object_gap,
     opens_subject,
+    skip_adverbs,
     stranded_preposition_end,
     subject_end,
     verb_start,
@@ -119,12 +121,13 @@ def _complement(question: Question) -> Words | None:
     if question.asks in ("", "how many") or question.verb not in BE or not opens_subject(rest):
         return None
     end = subject_end(rest, needs_predicate=False)
-    if rest[end - 1].tag is Tag.PRONOUN or (end == 1 and rest[0].tag is Tag.DEMONSTRATIVE):
-        if at(rest, end).tag is not Tag.PARTICIPLE:
-            return [*rest[:end], *question.auxiliary, *question.phrase, *rest[end:]]
-    if end == len(rest) - 1 and rest[end].tag is Tag.PARTICIPLE and question.phrase != [SLOT]:
-        return [*rest[:end], *question.auxiliary, rest[end], *question.phrase]
-    return [*rest, *question.auxiliary, *question.phrase]
+    verb = skip_adverbs(rest, end)
+    is_pronoun = rest[end - 1].tag in (Tag.PRONOUN, Tag.DEMONSTRATIVE)
+    if at(rest, verb).tag is Tag.PARTICIPLE and (is_pronoun or (verb == len(rest) - 1 and question.phrase != [SLOT])):
+        return [*rest[:end], *question.auxiliary, *rest[end:], *question.phrase]
+    if not is_pronoun and not (question.asks == "how" and at(rest, end).key in ("to", "from")):
+        end = len(rest)
+    return [*rest[:end], *question.auxiliary, *question.phrase, *rest[end:]]
 
 
 @_rule("in place")
@@ -155,11 +158,8 @@ def _uninverted(question: Question, *, needs_predicate: bool = True) -> Words | 
     if not end:
         return None
     rest = question.rest
-    if (
-        not needs_predicate
-        and question.verb in BE
-        and not any(w.tag in (Tag.GERUND, Tag.PARTICIPLE) for w in rest[end : end + 2])
-        and not stranded_preposition_end(rest)
-    ):
-        end = len(rest)
+    has_verb = at(rest, skip_adverbs(rest, end)).tag in (Tag.GERUND, Tag.PARTICIPLE)
+    is_bare = question.verb in BE and not (needs_predicate or has_verb or stranded_preposition_end(rest))
+    if is_bare and rest[0].key not in PERSONAL:
+        end = len(rest)  # Where is | the lamp on the desk
     return [*rest[:end], *question.auxiliary, *rest[end:]]

@@ -17,9 +17,9 @@ _NEIGHBORS = 5
 _MIN_COSINE = 0.5
 _BLOCK = 1024
 """Unknown answers compared at a time, which bounds the memory."""
-_PUNCTUATION = str.maketrans('?!,;"()/_', " " * 9)
+_WORD = re.compile(r"\w+")
 _ENDINGS = (("s", ""), ("es", ""), ("ies", "y"), ("ves", "f"), ("'s", ""), ("", "s"))
-_AFTER_HEAD = re.compile(r" (?:of|on|in|with|and|at|for|to|from|or) ")
+_AFTER_HEAD = re.compile(r",| (?:of|on|in|with|and|at|for|to|from|or) ")
 
 
 class Topics:
@@ -30,9 +30,9 @@ class Topics:
         self._catch_all = next((name for name in topics if name.lower() == CATCH_ALL), CATCH_ALL)
         self._topics.setdefault(self._catch_all, Topic())
         self.names = tuple(self._topics)
-        self._listed = _index({name: (*t.samples, *t.answers) for name, t in self._topics.items()})
+        self._listed = _index(self._topics)
         self._cues = {
-            name: sorted((f" {_normalize(cue)} " for cue in topic.cues), key=len, reverse=True)
+            name: sorted((_padded_words(cue) for cue in topic.cues), key=len, reverse=True)
             for name, topic in self._topics.items()
         }
         self._patterns = [
@@ -74,7 +74,7 @@ class Topics:
         candidates = self.of_answer(answer)
         if len(candidates) == 1:
             return candidates[0]
-        text = f" {_normalize(question)} "
+        text = _padded_words(question)
         return max(
             candidates, key=lambda name: next((len(cue) for cue in self._cues[name] if cue in text), 0)
         )
@@ -122,13 +122,20 @@ class Topics:
         return ()
 
 
-def _normalize(text: str) -> str:
-    return " ".join(text.lower().translate(_PUNCTUATION).split()).rstrip(".")
+def _normalize(answer: str) -> str:
+    return " ".join(answer.lower().replace("_", " ").split()).rstrip(". ")
 
 
-def _index(answers: Mapping[str, Iterable[str]]) -> dict[str, tuple[str, ...]]:
-    topics: defaultdict[str, dict[str, None]] = defaultdict(dict)
-    for name, listed in answers.items():
-        for answer in listed:
-            topics[_normalize(answer)][name] = None
-    return {answer: tuple(names) for answer, names in topics.items() if answer}
+def _padded_words(text: str) -> str:
+    """Words between single spaces, so that a substring test matches whole words only."""
+    return f" {' '.join(_WORD.findall(text.lower()))} "
+
+
+def _index(topics: Mapping[str, Topic]) -> dict[str, tuple[str, ...]]:
+    """Each listed answer's topics. One that lists it under `answers` comes before one that only samples it."""
+    pairs = [(answer, name) for name, topic in topics.items() for answer in topic.answers]
+    pairs += [(answer, name) for name, topic in topics.items() for answer in topic.samples]
+    index: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for answer, name in pairs:
+        index[_normalize(answer)][name] = None
+    return {answer: tuple(names) for answer, names in index.items() if answer}

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from lavis_hybridprompt.prompts.lexicon import Tag, look_up
+from lavis_hybridprompt.prompts.lexicon import Tag, look_up, word_set
 
 _CONTRACTION = re.compile(r"(what|who|where|when|why|how)('s|'re|'d|'ll|(?<=what)s|(?<=where)s)")
 _CONTRACTED = {"'s": "is", "s": "is", "'re": "are", "'d": "did", "'ll": "will"}
 _BEFORE_NOUN = (Tag.DETERMINER, Tag.POSSESSIVE)
-_NOUN_FOR_VERB = {Tag.VERB: Tag.NOUN, Tag.VERB_S: Tag.PLURAL}
+_KINDS_OF_CAN = word_set("trash garbage soda beer tin watering")
+_NOUN_FOR_VERB: dict[Tag | None, Tag] = {Tag.VERB: Tag.NOUN, Tag.VERB_S: Tag.PLURAL}
 
 
 class Word(NamedTuple):
@@ -57,23 +58,14 @@ def join_words(words: Iterable[Word]) -> str:
 
 
 def _in_context(word: Word, previous: Word) -> Word:
-    if (
-        word.tag in _NOUN_FOR_VERB
-        and _NOUN_FOR_VERB[word.tag] in word.possible
-        and previous.tag in _BEFORE_NOUN
-    ):
-        return word._replace(tag=_NOUN_FOR_VERB[word.tag])
-    if (
-        word.key == "can"
-        and previous.tag in _BEFORE_NOUN
-        or word.key == "can"
-        and previous.key in _KINDS_OF_CAN
-    ):
+    """Correct the usual tag where the previous word rules it out: "the stop", "trash can"."""
+    modified = previous.tag in _BEFORE_NOUN and previous.key not in ("all", "both", "each")
+    noun = _NOUN_FOR_VERB.get(word.tag)
+    if modified and noun in word.possible:
+        return word._replace(tag=noun)
+    if word.key == "can" and (modified or previous.key in _KINDS_OF_CAN):
         return word._replace(tag=Tag.NOUN)
     return word
-
-
-_KINDS_OF_CAN = ("trash", "garbage", "soda", "beer", "tin", "watering")
 
 
 def _capital_is_positional(word: Word) -> bool:
