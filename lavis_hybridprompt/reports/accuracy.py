@@ -1,0 +1,32 @@
+"""One model's accuracy as text: overall, by answer type and by topic."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lavis_hybridprompt.reports.tables import interval_text, markdown_table, points_text, questions_text
+
+BREAKDOWNS = {"by_type": "Answer type", "by_topic": "Topic"}
+
+
+def accuracy_table(report: Mapping[str, Any]) -> str:
+    """The headline figure, then a Markdown table for each breakdown, largest group first."""
+    summary = [
+        f"Accuracy: {points_text(report['accuracy'])} (95% interval {interval_text(report['interval'])})",
+        f"Metric: {report['metric']}, on {questions_text(report['questions'])}",
+    ]
+    if report.get("lavis_accuracy") is not None:
+        summary.append(f"By LAVIS's own scorer: {points_text(report['lavis_accuracy'])}")
+    if report.get("note"):
+        summary.append(f"Note: {report['note']}")
+    tables = [
+        _breakdown(heading, report[key], report["counts"][key])
+        for key, heading in BREAKDOWNS.items()
+        if report[key]
+    ]
+    return "\n\n".join(["\n".join(summary), *tables])
+
+
+def _breakdown(heading: str, accuracies: Mapping[str, float], counts: Mapping[str, int]) -> str:
+    names = sorted(accuracies, key=lambda name: (-counts[name], name))
+    rows = [[name, points_text(accuracies[name]), f"{counts[name]:,}"] for name in names]
+    return markdown_table([heading, "Accuracy", "Questions"], rows)
