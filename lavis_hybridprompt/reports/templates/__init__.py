@@ -1,0 +1,1 @@
+"""The markup and styles of the explain page: a package, so that wheels include them."""
