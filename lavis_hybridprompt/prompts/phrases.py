@@ -1,15 +1,16 @@
 """Where the subject of an inverted clause ends, and where the questioned phrase came from.
 
-Every function takes the words that follow the auxiliary: "the man holding" for "What is the man holding?".
+In "What is the man holding?", `words` is all that follows the auxiliary and `predicate` is "holding".
+A bar in a comment marks where a subject ends.
 """
 
 from collections.abc import Iterator
 
 from lavis_hybridprompt.prompts.lexicon import BE, COLORS, HAVE, Tag, word_set
-from lavis_hybridprompt.prompts.words import Word, Words, at
+from lavis_hybridprompt.prompts.words import Words, at
 
-NOUNS = (Tag.NOUN, Tag.PLURAL)
 SUBJECT_OPENERS = (Tag.DETERMINER, Tag.DEMONSTRATIVE, Tag.PRONOUN, Tag.POSSESSIVE)
+_NOUNS = (Tag.NOUN, Tag.PLURAL)
 _VERB_FORMS = (Tag.GERUND, Tag.PARTICIPLE)
 _MODIFIERS = (Tag.ADJECTIVE, Tag.NUMBER, *_VERB_FORMS)
 PERSONAL = word_set("i you he she it we they there")
@@ -91,6 +92,8 @@ def object_gap(predicate: Words, *, bare_verb: bool) -> int:
         return 0
     while skip := _helper_length(predicate, index):
         index += skip
+    if index and at(predicate, index - 1).key == "being" and predicate[index].key not in _TAKES_COMPLEMENT:
+        return 0  # A passive has no object.
     end = index + 1 + (at(predicate, index + 1).key in _PARTICLES)
     has_object = _opens_noun_phrase(predicate, end)
     if bare_verb:
@@ -119,19 +122,23 @@ def _helper_length(predicate: Words, index: int) -> int:
 
 def _opens_noun_phrase(words: Words, start: int) -> bool:
     return at(words, start).tag in SUBJECT_OPENERS or any(
-        _is_noun(word) for word in words[start : _simple_phrase_end(words, start)]
+        _is_noun(words, index) for index in range(start, _simple_phrase_end(words, start))
     )
 
 
-def _is_noun(word: Word) -> bool:
+def _is_noun(words: Words, index: int) -> bool:
+    """Whether the word can head a noun phrase, given that no finite verb is expected."""
+    word = at(words, index)
     if word.tag in (Tag.VERB, Tag.VERB_S):
-        return not word.possible.isdisjoint(NOUNS)
-    return word.tag in NOUNS
+        return not word.possible.isdisjoint(_NOUNS)
+    if word.key == "one" and at(words, index - 1).tag is Tag.ADJECTIVE:
+        return True
+    return word.tag in _NOUNS or (word.key in _PORTIONS and at(words, index + 1).key == "of")
 
 
 def _simple_phrase_end(words: Words, start: int) -> int:
     """The end of determiners, modifiers and a run of nouns."""
-    index = start
+    index = start + (at(words, start).key == "only")
     while at(words, index).tag is Tag.DETERMINER:
         index += 1
     if at(words, index).tag is Tag.PRONOUN:
@@ -139,23 +146,23 @@ def _simple_phrase_end(words: Words, start: int) -> int:
     index += at(words, index).tag is Tag.DEMONSTRATIVE
     first, has_head = index, False
     while index < len(words):
-        word, following = words[index], at(words, index + 1)
+        word = words[index]
         if word.tag is Tag.POSSESSIVE:
             first, has_head = index + 1, False
-        elif _is_noun(word) or (word.key == "one" and index > first) or (following.key == "of" and word.key in _PORTIONS):
+        elif has_head and (word.key, at(words, index + 1).key) == ("part", "of"):
+            break  # this man | part of a team
+        elif _is_noun(words, index):
             has_head = True
-            if word.tag in (Tag.PLURAL, Tag.VERB_S) and following.tag not in NOUNS:
-                return index + 1
         elif has_head or not _modifies(words, index):
             break
         index += 1
     if has_head or index == first:
         return index
-    # No sure noun: "these | ripe", but "the orange | ripe" and "the two | playing".
-    if first > start and words[first - 1].key in ("this", "that", "these", "those", "all", "both"):
-        return first + (
-            words[first].tag is Tag.NUMBER or (index - first > 1 and Tag.NOUN in words[first].possible)
-        )
+    # No sure noun: "the orange | ripe" and "these two | playing", but "these | ripe".
+    opener = at(words, first - 1)
+    if first > start and (opener.tag is Tag.DEMONSTRATIVE or opener.key in ("all", "both")):
+        is_noun = index - first > 1 and Tag.NOUN in words[first].possible
+        return first + (is_noun or words[first].tag is Tag.NUMBER)
     return first + 1
 
 
@@ -170,7 +177,7 @@ def _modifies(words: Words, index: int) -> bool:
         Tag.NUMBER,
     ):  # the man in red | wearing hats
         return following.tag is Tag.NOUN and Tag.NOUN in word.possible
-    return word.tag in _MODIFIERS
+    return word.tag in _MODIFIERS and word.key != "being"
 
 
 def _phrase_ends(words: Words) -> Iterator[int]:
@@ -229,7 +236,7 @@ def _give_back_predicate(words: Words, end: int) -> int:
 
 
 def _verb_score(words: Words, index: int) -> int:
-    """How much the word looks like the bare verb of the clause; 0 if it cannot be."""
+    """How much the word looks like the bare verb of the clause, from 0 (it cannot be) to 4."""
     word, previous, following = words[index], words[index - 1], at(words, index + 1)
     if Tag.VERB not in word.possible and word.key != "be":
         return 0
@@ -238,7 +245,7 @@ def _verb_score(words: Words, index: int) -> int:
     if previous.tag is Tag.DETERMINER and previous.key not in ("all", "both"):
         return 0
     if following.key in HAVE or following.key in ("be", "of"):
-        return 1
+        return 1  # the bus stop | have
     if word.tag is Tag.VERB or word.key in ("have", "do", "like", "need", "be"):
         return 4 if following.tag is not Tag.VERB or word.key in ("have", "help") else 3
     if word.tag is Tag.PREPOSITION or previous.tag is Tag.ADJECTIVE:

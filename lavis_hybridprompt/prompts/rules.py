@@ -56,10 +56,10 @@ def _where(question: Question) -> Words | None:
     """Where is the sheep? -> the sheep is in the [ANS]"""
     if question.asks != "where" or not (statement := _uninverted(question, needs_predicate=False)):
         return None
-    last = statement[-1]
     if question.phrase[0].tag is Tag.PREPOSITION:
         return [*statement, *question.phrase]
-    link = "the" if last.key in ("from", "to", "at", "in") else "to the" if last.key in _MOTION else "in the"
+    last = statement[-1]
+    link = "the" if last.tag is Tag.PREPOSITION else "to the" if last.key in _MOTION else "in the"
     return [*statement, *literal(link), *question.phrase]
 
 
@@ -123,7 +123,9 @@ def _complement(question: Question) -> Words | None:
     end = subject_end(rest, needs_predicate=False)
     verb = skip_adverbs(rest, end)
     is_pronoun = rest[end - 1].tag in (Tag.PRONOUN, Tag.DEMONSTRATIVE)
-    if at(rest, verb).tag is Tag.PARTICIPLE and (is_pronoun or (verb == len(rest) - 1 and question.phrase != [SLOT])):
+    if at(rest, verb).tag is Tag.PARTICIPLE and (
+        is_pronoun or (verb == len(rest) - 1 and question.phrase != [SLOT])
+    ):
         return [*rest[:end], *question.auxiliary, *rest[end:], *question.phrase]
     if not is_pronoun and not (question.asks == "how" and at(rest, end).key in ("to", "from")):
         end = len(rest)

@@ -13,8 +13,9 @@ from lavis_hybridprompt.errors import InputError, did_you_mean
 from lavis_hybridprompt.prompts.topic_file import Topic, read_topics
 
 CATCH_ALL = "others"
-_NEIGHBORS = 5
-_MIN_COSINE = 0.5
+# One neighbor is often close only through a shared word piece ("sundae", "sun"), so several must agree.
+_NEIGHBORS = 10
+_MIN_COSINE = 0.15
 _BLOCK = 1024
 """Unknown answers compared at a time, which bounds the memory."""
 _WORD = re.compile(r"\w+")
@@ -87,15 +88,12 @@ class Topics:
             return Topics(self._topics)
         vectors = np.asarray(embed(listed + unknown), dtype=np.float32)
         vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+        defaults = [topics[0] for topics in self._listed.values()]
         added = defaultdict(list)
         for start in range(0, len(unknown), _BLOCK):
             cosines = vectors[len(listed) + start :][:_BLOCK] @ vectors[: len(listed)].T
             for answer, row in zip(unknown[start:], cosines, strict=False):
-                close = np.flatnonzero(row >= _MIN_COSINE)
-                votes: defaultdict[str, float] = defaultdict(float)
-                for index in close[np.argsort(-row[close], kind="stable")[:_NEIGHBORS]]:
-                    votes[self._listed[listed[index]][0]] += row[index] - _MIN_COSINE
-                added[max(votes, key=votes.__getitem__, default=self._catch_all)].append(answer)
+                added[_vote(row, defaults) or self._catch_all].append(answer)
         return Topics(
             {name: replace(t, answers=(*t.answers, *added[name])) for name, t in self._topics.items()}
         )
@@ -122,6 +120,15 @@ class Topics:
         return ()
 
 
+def _vote(cosines: np.ndarray, topics: list[str]) -> str | None:
+    """The topic that holds most of the similarity of the nearest answers, if one does."""
+    close = np.flatnonzero(cosines >= _MIN_COSINE)
+    votes: defaultdict[str, float] = defaultdict(float)
+    for index in close[np.argsort(-cosines[close], kind="stable")[:_NEIGHBORS]]:
+        votes[topics[index]] += cosines[index]
+    return next((topic for topic, weight in votes.items() if weight > sum(votes.values()) / 2), None)
+
+
 def _normalize(answer: str) -> str:
     return " ".join(answer.lower().replace("_", " ").split()).rstrip(". ")
 
@@ -132,7 +139,7 @@ def _padded_words(text: str) -> str:
 
 
 def _index(topics: Mapping[str, Topic]) -> dict[str, tuple[str, ...]]:
-    """Each listed answer's topics. One that lists it under `answers` comes before one that only samples it."""
+    """Each listed answer's topics: first those that have it under `answers`, then under `samples`."""
     pairs = [(answer, name) for name, topic in topics.items() for answer in topic.answers]
     pairs += [(answer, name) for name, topic in topics.items() for answer in topic.samples]
     index: defaultdict[str, dict[str, None]] = defaultdict(dict)
