@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 
-from lavis_hybridprompt.data.cells import as_text
+from lavis_hybridprompt.data.cells import as_prose
 from lavis_hybridprompt.data.json_rows import JsonStream
 from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.data.text_files import brief, open_text, read_lines
@@ -58,7 +58,7 @@ def read_answer_list(path: Path) -> list[str]:
         try:
             if entry is None:
                 raise InputError("the answer is null")
-            answer = as_text(entry, "answer").strip()
+            answer = as_prose(entry, "answer")
             if answer_key(answer) in answers:
                 raise InputError(f"{brief(answer)} repeats {brief(answers[answer_key(answer)])}")
         except InputError as error:
@@ -74,6 +74,8 @@ def _most_frequent_first(counts: Counter[str]) -> list[str]:
 
 
 def _read_entries(path: Path) -> Sequence[object]:
+    if path.suffix.lower() in (".csv", ".tsv", ".jsonl"):  # Its header and quotes would become answers.
+        raise InputError(f"{path}: an answer list is a .json file, or a .txt file with one answer a line")
     with open_text(path) as file:
         if path.suffix.lower() != ".json":
             lines = [line for line in read_lines(file, path) if line.strip()]

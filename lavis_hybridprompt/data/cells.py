@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from functools import lru_cache
 
-from lavis_hybridprompt.data.json_rows import DECODER
+from lavis_hybridprompt.data.json_rows import DECODER, DecimalText
 from lavis_hybridprompt.data.records import QuestionId
 from lavis_hybridprompt.data.text_files import brief
 from lavis_hybridprompt.errors import InputError
@@ -42,7 +42,16 @@ def as_id(value: object, *, delimited: bool) -> QuestionId | None:
     if type(value) is int:
         return value
     text = as_text(value, "question_id").strip()
-    return int(text) if delimited and _PLAIN_INTEGER.fullmatch(text) else text or None
+    if isinstance(value, DecimalText):  # Data frames write 12.0 when a column has gaps.
+        text = text.removesuffix(".0")
+    elif not delimited:
+        return text or None
+    return int(text) if _PLAIN_INTEGER.fullmatch(text) else text or None
+
+
+def as_prose(value: object, what: str, limit: int = MAX_TEXT_CHARS) -> str:
+    """Text without the differences that nobody can see: outer and no-break spaces, Windows line ends."""
+    return as_text(value, what, limit).strip().replace("\xa0", " ").replace("\r\n", "\n")
 
 
 def as_label(value: object, what: str) -> str:
@@ -52,7 +61,7 @@ def as_label(value: object, what: str) -> str:
 
 @lru_cache(maxsize=1 << 16)
 def _shared_text(text: str, what: str) -> str:
-    return as_text(text, what).strip()
+    return as_prose(text, what)
 
 
 def as_answers(value: object, *, delimited: bool) -> tuple[str, ...]:

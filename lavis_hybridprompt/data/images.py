@@ -85,7 +85,7 @@ def check_images(records: Sequence[Record]) -> dict[str, str]:
     for record in records:
         first_use.setdefault(record.image, record)
     digests, faults = {}, {}
-    with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         outcomes = zip(first_use, pool.map(_check, first_use), strict=True)
         for path, outcome in tqdm(outcomes, "Checking images", len(first_use), leave=False, disable=None):
             if isinstance(outcome, _ImageError):

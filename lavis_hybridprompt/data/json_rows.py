@@ -20,9 +20,14 @@ from lavis_hybridprompt.errors import InputError
 ROW_LISTS = ("questions", "annotations", "data", "rows")
 """The keys under which a file that is one object may hold its rows."""
 
-# An object becomes a tuple of (key, value) pairs, so that a repeated key can be seen. Decimals keep their
-# spelling (2.50), and NaN, which data frames write for an empty cell, is no value.
-DECODER = json.JSONDecoder(object_pairs_hook=tuple, parse_float=str, parse_constant=lambda _: None)
+
+class DecimalText(str):
+    """A JSON number that has a point or an exponent, as the file spells it: 2.50 is not 2.5."""
+
+
+# An object becomes a tuple of (key, value) pairs, so that a repeated key can be seen. NaN, which data
+# frames write for an empty cell, is no value.
+DECODER = json.JSONDecoder(object_pairs_hook=tuple, parse_float=DecimalText, parse_constant=lambda _: None)
 
 _SPACE = re.compile(r"\s*")
 
@@ -122,6 +127,10 @@ def read_json_rows(path: Path) -> Iterator[Row]:
 
 def read_json_lines(path: Path) -> Iterator[Row]:
     with open_text(path) as file:
+        if JsonStream(file, path).peek() == "[":  # Plain JSON under the wrong name.
+            yield from read_json_rows(path)
+            return
+        file.seek(0)
         for number, line in enumerate(read_lines(file, path), 1):
             if line.isspace():
                 continue

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -28,8 +29,8 @@ def check_prediction_path(path: Path) -> None:
     if path.is_dir():
         raise InputError(f"{path}: this is a folder; name a file")
     nearest = next(parent for parent in path.absolute().parents if parent.exists())
-    if not nearest.is_dir():
-        raise InputError(f"{path}: {nearest} is not a folder")
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"{path}: {nearest} is not a folder that can be written to")
 
 
 def write_predictions(path: Path, rows: Iterable[Mapping[str, object]]) -> int:

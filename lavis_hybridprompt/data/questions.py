@@ -7,7 +7,7 @@ from functools import cache
 from itertools import count
 from pathlib import Path
 
-from lavis_hybridprompt.data.cells import MAX_QUESTION_CHARS, as_answers, as_id, as_label, as_text
+from lavis_hybridprompt.data.cells import MAX_QUESTION_CHARS, as_answers, as_id, as_label, as_prose, as_text
 from lavis_hybridprompt.data.official import coco_image, official_split, read_annotations, sibling_annotations
 from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.data.tables import MissingColumnError, is_delimited, read_table
@@ -60,7 +60,7 @@ def read_records(
     for row, cells in _read_columns(path, columns, required, official=split is not None):
         id_cell, image, question_cell, answer, topic, answer_type = cells
         try:
-            question = as_text(question_cell, "question", MAX_QUESTION_CHARS).strip()
+            question = as_prose(question_cell, "question", MAX_QUESTION_CHARS)
             if not question:
                 raise InputError("the question is empty")
             question_id = as_id(id_cell, delimited=delimited)
@@ -84,7 +84,7 @@ def read_records(
                 Record(
                     question_id,
                     locate_image(as_text(image, "image")),
-                    question.replace("\r\n", "\n"),
+                    question,
                     answers,
                     as_label(topic, "topic") or None,
                     as_label(answer_type, "answer_type") or None,
