@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 
@@ -11,12 +10,7 @@ from lavis_hybridprompt.data.json_rows import JsonStream
 from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.data.text_files import brief, open_text, read_lines
 from lavis_hybridprompt.errors import InputError
-
-
-@lru_cache(maxsize=1 << 16)
-def answer_key(answer: str) -> str:
-    """Answers that differ only in case or spacing are the same answer."""
-    return " ".join(answer.casefold().split())
+from lavis_hybridprompt.text import answer_key
 
 
 def commonest_answer(answers: Sequence[str]) -> str:

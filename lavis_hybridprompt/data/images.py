@@ -70,7 +70,7 @@ def load_image(source: str | Path | Image.Image) -> Image.Image:
         return _to_rgb(source)
 
 
-def image_digest(path: str | Path) -> str:
+def file_digest(path: str | Path) -> str:
     """The SHA-256 of the file's bytes, in hex."""
     digest = hashlib.sha256()
     with _decoding(path), _regular_file(path).open("rb") as file:
@@ -111,7 +111,7 @@ def _check(path: str) -> str | _ImageError:
         with _open(path) as image:
             image.draft(None, (1, 1))  # A JPEG is still read to its end, but drawn at an eighth of its size.
             _to_rgb(image)
-        return image_digest(path)
+        return file_digest(path)
     except _ImageError as error:
         return _ImageError(path, error.cause)  # A fresh one, whose traceback holds no pixels.
 

@@ -1,0 +1,54 @@
+"""Results go to stdout; logs and errors go to stderr, with no traceback for a user's mistake."""
+
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from lavis_hybridprompt.errors import InputError
+
+
+class _BesideBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        tqdm.write(printable(self.format(record)), file=sys.stderr)
+
+
+@contextmanager
+def console() -> Iterator[None]:
+    logger, handler = logging.getLogger("lavis_hybridprompt"), _BesideBars()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except (InputError, OSError) as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(1)
+    except KeyboardInterrupt as interrupt:
+        print(str(interrupt) or "Stopped.", file=sys.stderr)
+        sys.exit(130)
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = True
+
+
+def printable(text: str) -> str:
+    """Users' text must not reach the terminal as control codes."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def show(text: str) -> None:
+    print(printable(text))
+
+
+def show_json(value: object) -> None:
+    print(json.dumps(value, indent=1))

@@ -1,0 +1,216 @@
+"""HybridPrompt. `objective` follows the paper's Figure 2 from left to right."""
+
+import random
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lavis_hybridprompt.modeling import heads
+from lavis_hybridprompt.modeling.backbones import load_backbone
+from lavis_hybridprompt.modeling.backbones.base import Passage, Perturbation, Reading
+from lavis_hybridprompt.modeling.batch import Answer, Label, Objective, Outcome, Questions
+from lavis_hybridprompt.modeling.calibration import fit_score_weights
+from lavis_hybridprompt.modeling.decoder import Answering
+from lavis_hybridprompt.modeling.losses import afv_loss, amc_loss
+from lavis_hybridprompt.modeling.model import BackboneModel
+from lavis_hybridprompt.modeling.prompt_encoder import PromptEncoder, Template
+from lavis_hybridprompt.modeling.ranking import SCORE_POOL, Ranker, Scorer
+from lavis_hybridprompt.modeling.settings import HybridPromptSettings
+from lavis_hybridprompt.modeling.tuning import tune_backbone
+from lavis_hybridprompt.modeling.vocabulary import Vocabulary
+from lavis_hybridprompt.prompts.template import TOP, Filling
+
+Templates = list[list[Template]]
+"""For each question its positive template, then its negative ones."""
+
+
+class HybridPrompt(BackboneModel):
+    settings_class = HybridPromptSettings
+    settings: HybridPromptSettings
+    score_weights: Tensor
+    """Of the decoder, the AMC head and the AFV head."""
+
+    def __init__(self, settings: HybridPromptSettings, vocabulary: Vocabulary) -> None:
+        super().__init__(settings, vocabulary)
+        backbone = self.backbone = load_backbone(settings)
+        answers, topics = vocabulary.answers, vocabulary.library.topics
+        self.prompts = PromptEncoder(backbone, settings)
+        self.atc = (
+            heads.TopicClassifier(backbone, len(topics), settings) if settings.classifies_topics else None
+        )
+        self.amc = self.afv = None
+        if answers and backbone.mlm_head:
+            self.amc = heads.head_from_mlm(backbone, answers)
+        elif answers:
+            self.amc = heads.answer_head(backbone.width, len(answers))
+        if answers and settings.answer_verification:
+            self.afv = heads.verification_head(backbone.width, len(answers))
+        self.gate = backbone.decoder.closed_gate() if backbone.decoder else None
+        self.register_buffer("score_weights", self._default_weights())
+        self.ranker = Ranker(vocabulary, backbone.tokenizer, decoder=backbone.decoder is not None)
+        self.can_answer = backbone.decoder is not None
+        tune_backbone(backbone, settings)
+        self.finish_building()
+
+    # Training
+
+    def objective(self, questions: Questions, labels: Sequence[Label], progress: float) -> Objective:
+        fillings: Sequence[Sequence[Filling | None]] = [[None]] * len(labels)
+        atc: dict[str, Tensor] = {}
+        if self.atc:
+            topic_logits, names = self.classify_topics(questions), self.vocabulary.library.topics
+            gold = torch.tensor([names.index(label.topic) for label in labels], device=self.device)
+            atc["atc"] = F.cross_entropy(topic_logits, gold)  # Eq. 6
+            predicted = [names[index] for index in topic_logits.argmax(1).tolist()]
+            fillings = [
+                self._draw(label, topic, progress) for label, topic in zip(labels, predicted, strict=True)
+            ]
+        templates = self.fill(questions, fillings)
+        scores = self.vocabulary.soft_scores(labels).to(self.device)
+        owners = torch.tensor(
+            [i for i, row in enumerate(templates) for _ in row[1:]], device=self.device
+        ).long()
+        split = [len(labels), len(owners)]
+
+        def run(perturb: Perturbation | None) -> Outcome:
+            reading = self.read(questions, templates, perturb=perturb)  # Eq. 7, 8
+            cls_states, ans_states = slot_states(reading, templates)
+            losses, logits = {}, scores
+            if self.amc:
+                logits, negative = self.amc(ans_states).split(split)  # Eq. 9
+                losses["amc"] = amc_loss(logits, negative, owners, scores)
+            if self.afv:
+                verified, refuted = self.afv(cls_states).split(split)  # Eq. 13
+                losses["afv"] = afv_loss(verified, refuted, owners, scores, logits)
+            if answering := self._answering(reading):
+                losses["decoder"] = self._decoder_loss(answering, labels)
+            return Outcome(losses, logits)
+
+        return Objective(run, atc)
+
+    def classify_topics(self, questions: Questions) -> Tensor:
+        """Eq. 4 and 5, on the template with its slots still open."""
+        assert self.atc is not None
+        templates = self.fill(questions, [[None]] * len(questions.texts))
+        passages = self._passages(questions, templates)
+        reading = self.backbone.read(passages, questions.visuals, self.prompts.vectors, stack=self.atc.stack)
+        states = [
+            (s, self.prompts.place(TOP, t)) for (s,), (t,) in zip(reading.texts, templates, strict=True)
+        ]
+        return self.atc(torch.stack([s[0] for s, _ in states]), torch.stack([s[top] for s, top in states]))
+
+    def _draw(self, label: Label, predicted: str, progress: float) -> list[Filling]:
+        """Contrastive sample filling: the positive filling, then the negative ones."""
+        rng, library = random.Random(label.seed), self.vocabulary.library
+        chance = {"gold": 0.0, "scheduled": progress, "predicted": 1.0}[self.settings.training_topic]
+        topic = predicted if rng.random() < chance else label.topic
+        negatives = library.draw_negatives({topic, *label.gold_topics}, self.settings.negative_count, rng)
+        return [library.draw(topic, rng), *negatives]
+
+    def fill(self, questions: Questions, fillings: Sequence[Sequence[Filling | None]]) -> Templates:
+        pairs = zip(questions.texts, fillings, strict=True)
+        return [[self.prompts.encode(text, filling) for filling in row] for text, row in pairs]
+
+    def read(
+        self,
+        questions: Questions,
+        templates: Templates,
+        *,
+        perturb: Perturbation | None = None,
+        record: bool = False,
+    ) -> Reading:
+        passages = self._passages(questions, templates)
+        return self.backbone.read(
+            passages, questions.visuals, self.prompts.vectors, perturb=perturb, record=record
+        )
+
+    def _passages(self, questions: Questions, templates: Templates) -> list[Passage]:
+        encode, limit = self.backbone.tokenizer.encode, self.settings.max_question_tokens
+        rows = zip(questions.images, questions.texts, templates, strict=True)
+        return [Passage(image, encode(text)[:limit], [t.ids for t in row]) for image, text, row in rows]
+
+    def _answering(self, reading: Reading) -> Answering | None:
+        if self.backbone.decoder is None:
+            return None
+        positives = [texts[0] for texts in reading.texts if texts]
+        return Answering(self.backbone.decoder, reading.questions, positives, self.gate)
+
+    def _decoder_loss(self, answering: Answering, labels: Sequence[Label]) -> Tensor:
+        encode = self.backbone.tokenizer.encode
+        answers = [(row, encode(answer)) for row, label in enumerate(labels) for answer in label.shares]
+        return answering.loss(
+            answers, [share / len(labels) for label in labels for share in label.shares.values()]
+        )
+
+    # Answering
+
+    def predicted_fillings(self, questions: Questions) -> list[Filling | None]:
+        if self.atc is None:
+            return [None] * len(questions.texts)
+        library = self.vocabulary.library
+        return [library.fixed(library.topics[i]) for i in self.classify_topics(questions).argmax(1).tolist()]
+
+    def head_scores(self, reading: Reading, templates: Templates) -> Tensor:
+        """The log-probabilities of AMC and AFV, [2, B, A]."""
+        scores = self.score_weights.new_zeros(2, len(templates), len(self.vocabulary.answers))
+        if self.amc:
+            cls_states, ans_states = slot_states(reading, templates)
+            scores[0] = self.amc(ans_states).log_softmax(-1)
+            scores[1] = F.logsigmoid(self.afv(cls_states)) if self.afv else 0
+        return scores
+
+    @torch.no_grad()
+    def _scorer(self, questions: Questions, weights: Tensor) -> tuple[Scorer, np.ndarray]:
+        # With no heads and a closed gate, nothing reads the template.
+        templates: Templates = [[] for _ in questions.texts]
+        if self.amc or (self.gate is not None and self.gate.any()):
+            templates = self.fill(questions, [[filling] for filling in self.predicted_fillings(questions)])
+        reading = self.read(questions, templates)
+        scores = self.head_scores(reading, templates).cpu().numpy()
+        answering = self._answering(reading)
+        decoder, amc, afv = weights.tolist()
+        return Scorer(amc * scores[0] + afv * scores[1], answering and answering.next_tokens, decoder), scores
+
+    @torch.no_grad()
+    def rank(
+        self, questions: Questions, top_k: int = 1, candidates: Sequence[str] | None = None
+    ) -> list[list[Answer]]:
+        return self.ranker.rank(self._scorer(questions, self.score_weights)[0], candidates, top_k, SCORE_POOL)
+
+    @torch.no_grad()
+    def best(self, questions: Questions, candidates: Sequence[str] | None = None) -> list[str]:
+        ranked = self.ranker.rank(self._scorer(questions, self.score_weights)[0], candidates, 1, pool=1)
+        return [answers[0].answer for answers in ranked]
+
+    # The score's weights
+
+    def _default_weights(self) -> Tensor:
+        return torch.tensor([1.0, 0.3, 0.05] if self.backbone.decoder else [0.0, 1.0, 0.0])
+
+    @property
+    def needs_calibration(self) -> bool:
+        return self.backbone.decoder is not None
+
+    @torch.no_grad()
+    def evidence(self, questions: Questions, labels: Sequence[Label]) -> list[np.ndarray]:
+        scorer, scores = self._scorer(questions, self._default_weights())
+        candidates, right = self.ranker.candidates(None), self.vocabulary.soft_scores(labels).numpy()
+        assert candidates is not None
+        return [
+            np.array([[f.log_probability, *scores[:, row, f.answer], right[row, f.answer]] for f in found])
+            for row, found in enumerate(self.ranker.find(scorer, candidates, SCORE_POOL))
+        ]
+
+    def calibrate(self, evidence: Sequence[np.ndarray]) -> None:
+        self.score_weights.copy_(fit_score_weights(evidence, self._default_weights()))
+
+
+def slot_states(reading: Reading, templates: Templates) -> tuple[Tensor, Tensor]:
+    """The [CLS] and [ANS] states of all positive templates, followed by those of all negative ones."""
+    rows = [list(zip(*row, strict=True)) for row in zip(reading.texts, templates, strict=True)]
+    ordered = [row[0] for row in rows] + [pair for row in rows for pair in row[1:]]
+    both = torch.stack([states[[0, template.ans]] for states, template in ordered])
+    return both[:, 0], both[:, 1]

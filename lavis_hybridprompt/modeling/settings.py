@@ -1,0 +1,97 @@
+"""The `model:` section of a recipe. A model folder stores these, so a field's meaning must never change."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from lavis_hybridprompt.modeling.linear import Precision
+from lavis_hybridprompt.schema import Settings
+
+
+class ModelSettings(Settings):
+    arch: str
+    model_type: str = "base"
+    backbone: str = "blip"
+    weights: str = "Salesforce/blip-vqa-base"
+    """A hub name, or a local folder or file."""
+    precision: Precision = "auto"
+    tune: Literal["adapters", "all", "prompts"] = "adapters"
+    """What trains beside prompts and heads: low-rank adapters, every text weight, or nothing."""
+    adapter_rank: PositiveInt = 8
+    train_vision: bool = False
+    """Train the ViT too. Its features can then not be cached."""
+    dropout: float = Field(0.0, ge=0, lt=1)
+    activation_checkpointing: bool = False
+    image_size: int | None = Field(None, ge=32, le=1024)
+    """The ViT's input size; by default its checkpoint's."""
+    max_question_tokens: int = Field(64, ge=4, le=192)
+    detector: str = "facebook/detr-resnet-50"
+    max_regions: PositiveInt = 50
+    region_width: PositiveInt = 2048
+    """The width of region features, for plain BERT weights, which do not fix it."""
+
+    @model_validator(mode="after")
+    def _check_vision(self) -> "ModelSettings":
+        if self.backbone == "regions" and (self.train_vision or self.image_size):
+            raise ValueError("train_vision and image_size need a ViT, and the regions backbone has none")
+        if self.train_vision and self.tune != "all":
+            raise ValueError("train_vision needs tune: all")
+        return self
+
+    @property
+    def uses_decoder(self) -> bool:
+        return False
+
+
+class HybridPromptSettings(ModelSettings):
+    arch: str = "hybrid_prompt"
+    prior: Literal["decoder", "none"] = "decoder"
+    """Add the score of the backbone's answer decoder, if it has one."""
+    # One switch for each row of the paper's Table 4.
+    answer_verification: bool = True
+    soft_prompts: bool = True
+    contrastive_samples: bool = True
+    topic_classification: bool = True
+    prompt_concatenation: bool = True
+    soft_prompt_length: int = Field(4, ge=0, le=64)
+    negative_templates: NonNegativeInt = 4
+    training_topic: Literal["scheduled", "gold", "predicted"] = "scheduled"
+    """Which topic fills the positive template in training; `scheduled` moves from gold to predicted."""
+
+    @property
+    def uses_decoder(self) -> bool:
+        return self.prior == "decoder"
+
+    @property
+    def classifies_topics(self) -> bool:
+        return self.prompt_concatenation and self.topic_classification
+
+    @property
+    def soft_prompt_count(self) -> int:
+        return self.soft_prompt_length if self.prompt_concatenation and self.soft_prompts else 0
+
+    @property
+    def negative_count(self) -> int:
+        return self.negative_templates if self.contrastive_samples else 0
+
+
+class TCFSettings(ModelSettings):
+    arch: str = "tcf"
+    backbone: str = "regions"
+    weights: str = "bert-base-uncased"
+    tune: Literal["adapters", "all", "prompts"] = "all"
+    loss: Literal["softmax", "bce"] = "softmax"
+    """The paper's cross-entropy, or Oscar's binary one."""
+    max_tag_tokens: int = Field(64, ge=0, le=192)
+    use_image: bool = True
+    """Off, the model reads only the question: a baseline that measures language priors."""
+
+
+class AdversarialSettings(Settings):
+    epochs: NonNegativeInt = 0
+    """A second stage, after the plain epochs."""
+    steps: PositiveInt = 3
+    step_size: float = Field(1e-3, gt=0)
+    """The L2 norm of one step, over all of a question's tokens."""
+    alpha: float = Field(12.0, ge=0)
+    """The weight of the Jensen-Shannon divergence."""

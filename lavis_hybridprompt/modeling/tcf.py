@@ -1,0 +1,77 @@
+"""TCF: `[CLS] question [SEP] tags [SEP] regions`, with a classifier on [CLS]."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from lavis_hybridprompt.errors import InputError
+from lavis_hybridprompt.modeling.backbones import load_backbone
+from lavis_hybridprompt.modeling.backbones.base import Passage, Perturbation
+from lavis_hybridprompt.modeling.batch import Answer, Label, Objective, Outcome, Questions
+from lavis_hybridprompt.modeling.images import Visual
+from lavis_hybridprompt.modeling.linear import Linear
+from lavis_hybridprompt.modeling.losses import binary_cross_entropy, soft_cross_entropy
+from lavis_hybridprompt.modeling.model import BackboneModel
+from lavis_hybridprompt.modeling.ranking import SCORE_POOL, Ranker, Scorer
+from lavis_hybridprompt.modeling.search import Tokens
+from lavis_hybridprompt.modeling.settings import TCFSettings
+from lavis_hybridprompt.modeling.tuning import tune_backbone
+from lavis_hybridprompt.modeling.vocabulary import Vocabulary
+
+
+class TCF(BackboneModel):
+    settings_class = TCFSettings
+    settings: TCFSettings
+
+    def __init__(self, settings: TCFSettings, vocabulary: Vocabulary) -> None:
+        if settings.backbone != "regions":
+            raise InputError(f"model.backbone: TCF reads regions, so it cannot run on '{settings.backbone}'.")
+        super().__init__(settings, vocabulary)
+        backbone = self.backbone = load_backbone(settings)
+        answers, pooler = len(vocabulary.answers), backbone.pooler
+        self.pooler = Linear(backbone.width, backbone.width)
+        self.pooler.initialise(pooler.get("weight", 0.02), pooler.get("bias", 0.0))
+        self.classifier = Linear(backbone.width, answers).initialise(0.0, -math.log(max(1, answers)))
+        self.ranker = Ranker(vocabulary, backbone.tokenizer, decoder=False)
+        tune_backbone(backbone, settings)
+        self.finish_building()
+
+    def forward(self, questions: Questions, perturb: Perturbation | None = None) -> Tensor:
+        """Answer logits, [B, A]."""
+        visuals = [visual if self.settings.use_image else _blank(visual) for visual in questions.visuals]
+        passages = [
+            Passage(image, (), [self.text(question, visuals[image].tags)])
+            for image, question in zip(questions.images, questions.texts, strict=True)
+        ]
+        reading = self.backbone.read(passages, visuals, perturb=perturb)
+        return self.classifier(self.pooler(torch.stack([states[0] for (states,) in reading.texts])).tanh())
+
+    def text(self, question: str, tags: Sequence[str]) -> Tokens:
+        tokenizer, settings = self.backbone.tokenizer, self.settings
+        ids = (tokenizer.cls, *tokenizer.encode(question)[: settings.max_question_tokens], tokenizer.sep)
+        tag_ids = tokenizer.encode(" ".join(tags).replace(";", " "))[: settings.max_tag_tokens]
+        return (*ids, *tag_ids, tokenizer.sep) if tag_ids else ids
+
+    def objective(self, questions: Questions, labels: Sequence[Label], progress: float) -> Objective:
+        scores = self.vocabulary.soft_scores(labels).to(self.device)
+        loss = soft_cross_entropy if self.settings.loss == "softmax" else binary_cross_entropy
+
+        def run(perturb: Perturbation | None) -> Outcome:
+            logits = self(questions, perturb)
+            return Outcome({"answer": loss(logits, scores).mean()}, logits)
+
+        return Objective(run)
+
+    @torch.no_grad()
+    def rank(
+        self, questions: Questions, top_k: int = 1, candidates: Sequence[str] | None = None
+    ) -> list[list[Answer]]:
+        return self.ranker.rank(Scorer(self(questions).cpu().numpy()), candidates, top_k, SCORE_POOL)
+
+
+def _blank(visual: Visual) -> Visual:
+    assert visual.boxes is not None
+    return replace(visual, features=visual.features[:1] * 0, boxes=visual.boxes[:1] * 0, tags=())

@@ -1,0 +1,174 @@
+"""The one transformer behind every backbone. Shape letters are explained in `attention.py`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from lavis_hybridprompt.modeling.attention import Pairing
+from lavis_hybridprompt.modeling.linear import Linear, unloaded
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlockShape:
+    width: int
+    hidden: int
+    heads: int
+    context_width: int | None = None
+    """The width of what the block cross-attends to, if it does."""
+    pre_norm: bool = False
+    eps: float = 1e-12
+
+
+class Source(NamedTuple):
+    """Keys and values that are computed once and read by many queries."""
+
+    keys: Tensor
+    values: Tensor
+    pairing: Pairing
+    gate: Tensor | None = None
+    """[H, 1], scaling what is read."""
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int, context_width: int, heads: int) -> None:
+        super().__init__()
+        self.query, self.output = Linear(width, width), Linear(width, width)
+        self.key, self.value = Linear(context_width, width), Linear(context_width, width)
+        self.heads = heads
+
+    def source(self, states: Tensor, pairing: Pairing) -> Source:
+        return Source(self._split(self.key(states)), self._split(self.value(states)), pairing)
+
+    def forward(self, x: Tensor, sources: Iterable[Source]) -> Tensor:
+        queries = self._split(self.query(x))
+        total = None
+        for keys, values, pairing, gate in sources:
+            read = pairing.attend(queries, keys, values)
+            read = read if gate is None else read * gate.to(read.dtype)
+            total = read if total is None else total + read
+        assert total is not None
+        return self.output(total.flatten(1))
+
+    def _split(self, x: Tensor) -> Tensor:
+        return x.unflatten(1, (self.heads, -1))  # [T, H, d]
+
+
+class Block(nn.Module):
+    """Post-norm for text, pre-norm for the ViT. The residual stream stays in float32."""
+
+    def __init__(self, shape: BlockShape) -> None:
+        super().__init__()
+        self.shape = shape
+        self.dropout = 0.0
+        self.attention = Attention(shape.width, shape.width, shape.heads)
+        self.attention_norm = nn.LayerNorm(shape.width, shape.eps)
+        self.cross: Attention | None = None
+        if shape.context_width:
+            self.cross = Attention(shape.width, shape.context_width, shape.heads)
+            self.cross_norm = nn.LayerNorm(shape.width, shape.eps)
+        self.expand = Linear(shape.width, shape.hidden, gelu=True)
+        self.contract = Linear(shape.hidden, shape.width)
+        self.mlp_norm = nn.LayerNorm(shape.width, shape.eps)
+
+    def forward(self, x: Tensor, pairing: Pairing, sources: Sequence[Source] = ()) -> Tensor:
+        h = self._enter(x, self.attention_norm)
+        x = self._leave(x, self.attention(h, [self.attention.source(h, pairing)]), self.attention_norm)
+        if self.cross is not None:
+            x = self._leave(x, self.cross(self._enter(x, self.cross_norm), sources), self.cross_norm)
+        return self._leave(x, self.contract(self.expand(self._enter(x, self.mlp_norm))), self.mlp_norm)
+
+    def _enter(self, x: Tensor, norm: nn.LayerNorm) -> Tensor:
+        return (norm(x) if self.shape.pre_norm else x).to(self.expand.dtype)
+
+    def _leave(self, x: Tensor, update: Tensor, norm: nn.LayerNorm) -> Tensor:
+        x = x + F.dropout(update, self.dropout, self.training)
+        return x if self.shape.pre_norm else norm(x)
+
+
+class Stack(nn.Module):
+    def __init__(self, blocks: Iterable[Block]) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(blocks)
+        self.recompute = False
+        """Activation checkpointing: keep only each block's input for the backward pass."""
+
+    @classmethod
+    def shaped_like(
+        cls, tensors: Mapping[str, Tensor], prefix: str, heads: int | None, *, vision: bool = False
+    ) -> "Stack":
+        """Unloaded blocks that fit the tensors under `prefix`. Heads are 64 wide unless counted."""
+        blocks: list[Block] = []
+        while not blocks or f"{prefix}.layers.{len(blocks)}.expand.weight" in tensors:
+            layer = f"{prefix}.layers.{len(blocks)}"
+            hidden, width = tensors[f"{layer}.expand.weight"].shape
+            cross = tensors.get(f"{layer}.cross.key.weight")
+            shape = BlockShape(
+                width=width,
+                hidden=hidden,
+                heads=heads or max(1, width // 64),
+                context_width=None if cross is None else cross.shape[1],
+                pre_norm=vision,
+                eps=1e-6 if vision else 1e-12,
+            )
+            blocks.append(Block(shape))
+        return cls(blocks)
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [layer for layer in self.layers if isinstance(layer, Block)]
+
+    def forward(self, x: Tensor, pairing: Pairing, context: tuple[Tensor, Pairing] | None = None) -> Tensor:
+        def run(block: Block, x: Tensor) -> Tensor:
+            return block(x, pairing, [block.cross.source(*context)] if block.cross and context else [])
+
+        recompute = self.recompute and self.training and torch.is_grad_enabled()
+        for block in self.blocks:
+            x = checkpoint(run, block, x, use_reentrant=False) if recompute else run(block, x)
+        return x
+
+
+class TextEmbeddings(nn.Module):
+    def __init__(self, tensors: Mapping[str, Tensor], prefix: str) -> None:
+        super().__init__()
+        self.words = unloaded(*tensors[f"{prefix}.words"].shape)
+        self.positions = unloaded(*tensors[f"{prefix}.positions"].shape)
+        segments = tensors.get(f"{prefix}.segments")
+        self.segments = None if segments is None else unloaded(*segments.shape)
+        self.norm = nn.LayerNorm(self.words.shape[1], 1e-12)
+        self.dropout = 0.0
+
+    def look_up(self, ids: Sequence[int], prompts: Tensor | None = None) -> Tensor:
+        """Word vectors [T, D]. Ids past the vocabulary are rows of `prompts`."""
+        index, size = self._index(ids), len(self.words)
+        words = F.embedding(index.clamp(max=size - 1), self.words)
+        if prompts is None:
+            return words
+        return torch.where(index[:, None] < size, words, F.embedding((index - size).clamp(min=0), prompts))
+
+    def forward(self, words: Tensor, lengths: Sequence[int], segments: Sequence[int] | None = None) -> Tensor:
+        """Add positions, counted from 0 in each run, and segments."""
+        x = words + F.embedding(self._index([p for n in lengths for p in range(n)]), self.positions)
+        if self.segments is not None:
+            x = x + F.embedding(self._index(segments or [0]), self.segments)
+        return F.dropout(self.norm(x), self.dropout, self.training)
+
+    def _index(self, values: Sequence[int]) -> Tensor:
+        return torch.tensor(values, dtype=torch.long, device=self.words.device)
+
+
+class WordHead(nn.Module):
+    """BERT's prediction head: over the vocabulary in a decoder, over answers in HybridPrompt."""
+
+    def __init__(self, width: int, outputs: int) -> None:
+        super().__init__()
+        self.dense = Linear(width, width, gelu=True)
+        self.norm = nn.LayerNorm(width, 1e-12)
+        self.output = Linear(width, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.output(self.norm(self.dense(x).float())).float()

@@ -1,0 +1,149 @@
+"""A run on disk. Every file is replaced in one step, so a kill at any moment leaves it whole."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from torch import Tensor
+
+from lavis_hybridprompt.errors import InputError
+from lavis_hybridprompt.files import write_json, write_text
+from lavis_hybridprompt.modeling.model import AnswerModel
+from lavis_hybridprompt.pipeline import model_folder
+from lavis_hybridprompt.pipeline.tensor_files import read_tensors, write_tensors
+
+Entry = dict[str, Any]
+Identity = Mapping[str, Mapping[str, Any]]
+"""By section, everything that decides a run's result."""
+
+_OWN_NAMES = (
+    "best",
+    "last",
+    "snapshots",
+    "result",
+    "metrics.json",
+    "log.jsonl",
+    "resume.safetensors",
+    "curves.png",
+)
+
+
+@dataclass
+class ResumeState:
+    """Random numbers are drawn from the seed and the step, so they need no state."""
+
+    step: int = 0
+    seconds: float = 0.0
+    model: Mapping[str, Tensor] = field(default_factory=dict)
+    optimizer: Mapping[str, Tensor] = field(default_factory=dict)
+    """Named `parameter:quantity`."""
+
+
+def job_id(identity: Identity) -> str:
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.best, self.last, self.results = path / "best", path / "last", path / "result"
+        self.state_file, self.curves = path / "resume.safetensors", path / "curves.png"
+        self._identity, self._metrics, self._log = (
+            path / "run.json",
+            path / "metrics.json",
+            path / "log.jsonl",
+        )
+
+    @contextmanager
+    def claim(self, identity: Identity) -> Iterator[None]:
+        """Hold the folder for this run, if it is free and no other run's."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / ".lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise InputError(f"Another run is using {self.path} right now.") from None
+        try:
+            self._check_identity(json.loads(json.dumps(identity)))
+            for folder in (self.path, self.best, self.last, self.results):
+                for leftover in folder.glob(".*.tmp"):
+                    leftover.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def _check_identity(self, identity: Identity) -> None:
+        if not self._identity.exists():
+            if taken := [name for name in (*_OWN_NAMES, model_folder.WEIGHTS) if (self.path / name).exists()]:
+                raise InputError(
+                    f"{self.path} already holds {taken[0]} and is not a run. Choose another folder."
+                )
+            write_json(self._identity, {"format": model_folder.FORMAT, **identity})
+            return
+        stored = model_folder.read_json(self._identity)
+        model_folder.check_format(stored.get("format"), self._identity)
+        for section, values in identity.items():
+            # A key that the stored run lacks is a setting added by a later release.
+            for key, old in stored.get(section, {}).items():
+                if key in values and values[key] != old:
+                    change = "differs" if section == "data" else f"was {old}, and is now {values[key]}"
+                    raise InputError(
+                        f"{self.path} holds another run: {section}.{key} {change}. Choose another folder."
+                    )
+
+    def metrics(self) -> Entry | None:
+        """Present only once the run has finished."""
+        return model_folder.read_json(self._metrics) if self._metrics.exists() else None
+
+    def finish(self, metrics: Entry) -> None:
+        write_json(self._metrics, metrics)
+
+    def save_state(self, state: ResumeState) -> None:
+        tensors = {
+            f"{part}/{name}": t for part in ("model", "optimizer") for name, t in getattr(state, part).items()
+        }
+        write_tensors(self.state_file, tensors, {"step": str(state.step), "seconds": str(state.seconds)})
+
+    def load_state(self) -> ResumeState:
+        if not self.state_file.exists():
+            return ResumeState()
+        try:
+            tensors, metadata = read_tensors(self.state_file)
+        except InputError as error:
+            raise InputError(
+                f"{error} To go on from last/, train into a new folder with model.checkpoint."
+            ) from None
+        model, optimizer = (
+            {name.removeprefix(part): t.clone() for name, t in tensors.items() if name.startswith(part)}
+            for part in ("model/", "optimizer/")
+        )
+        return ResumeState(int(metadata["step"]), float(metadata["seconds"]), model, optimizer)
+
+    def log(self, entry: Entry) -> None:
+        with self._log.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(entry) + "\n")
+
+    def entries(self) -> list[Entry]:
+        """A line that a crash cut short is dropped."""
+        lines = self._log.read_text(encoding="utf-8").split("\n")[:-1] if self._log.exists() else []
+        return [json.loads(line) for line in lines]
+
+    def rewind_log(self, step: int) -> list[Entry]:
+        """Forget the steps after the saved state, which will be taken again."""
+        kept = [entry for entry in self.entries() if entry["step"] <= step]
+        write_text(self._log, "".join(json.dumps(entry) + "\n" for entry in kept))
+        return kept
+
+    def snapshots(self) -> list[Path]:
+        return sorted(path.parent for path in self.path.glob(f"snapshots/epoch_*/{model_folder.WEIGHTS}"))
+
+    def save_snapshot(self, model: AnswerModel, epoch: int, keep: int) -> None:
+        model_folder.save_model(model, self.path / "snapshots" / f"epoch_{epoch:04d}")
+        for old in self.snapshots()[:-keep]:
+            shutil.rmtree(old)

@@ -1,0 +1,189 @@
+"""LAVIS's VQA task, on any device, for any of our data formats."""
+
+import hashlib
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from lavis.common.dist_utils import get_world_size, is_main_process
+from lavis.common.registry import registry
+from lavis.tasks.vqa import VQATask
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from lavis_hybridprompt.data.images import file_digest
+from lavis_hybridprompt.data.predictions import write_predictions
+from lavis_hybridprompt.data.records import Record
+from lavis_hybridprompt.errors import InputError
+from lavis_hybridprompt.modeling.batch import Label, Questions
+from lavis_hybridprompt.modeling.vocabulary import Vocabulary
+from lavis_hybridprompt.pipeline.answering import progress
+from lavis_hybridprompt.pipeline.features import ImageLoader, detector_setting
+from lavis_hybridprompt.pipeline.labels import build_vocabulary, choose_topics, label_of
+from lavis_hybridprompt.pipeline.model_folder import WEIGHTS, model_class
+from lavis_hybridprompt.pipeline.recipe import DATASET
+from lavis_hybridprompt.pipeline.run_folder import Identity
+from lavis_hybridprompt.pipeline.training_data import TrainingData
+from lavis_hybridprompt.plugin.builder import QuestionBuilder, QuestionDataset
+from lavis_hybridprompt.plugin.config import RecipeConfig
+from lavis_hybridprompt.plugin.distributed import gather
+from lavis_hybridprompt.plugin.models import PluginModel
+from lavis_hybridprompt.plugin.scoring import choose_metric, score
+from lavis_hybridprompt.prompts.topics import Topics
+
+logger = logging.getLogger(__name__)
+
+
+@registry.register_task("hybrid_vqa")
+class HybridVQATask(VQATask):
+    def build_datasets(self, cfg: RecipeConfig) -> dict[str, dict[str, QuestionDataset]]:
+        self.recipe = recipe = cfg.recipe
+        required = {"val", "test"} if recipe.run.evaluate else {"train"}
+        if not required & recipe.data.files.keys():
+            raise InputError(
+                f"datasets.{DATASET}.build_info.annotations needs {' or '.join(sorted(required))}."
+            )
+        built = QuestionBuilder(recipe.data).build()
+        files = {split: dataset.annotation for split, dataset in built.items()}
+        for split, records in files.items():
+            if split == "val" or (split == "test" and any(record.answers for record in records)):
+                choose_metric(records)
+        self.regions = recipe.data.regions.open() if recipe.data.regions else None
+        self.data = TrainingData.prepare(files, recipe.data, self.regions, recipe.run.seed)
+        like = next(iter(built.values()))
+        self.datasets = {split: like.holding(records) for split, records in self.data.splits.items()}
+        return {DATASET: self.datasets}
+
+    def build_model(self, cfg: RecipeConfig) -> PluginModel:
+        """Call after `build_datasets`: the answers and topics come from the training rows."""
+        recipe, train = self.recipe, self.data.splits.get("train", ())
+        settings = recipe.model
+        if self.regions and not recipe.checkpoint and "detector" not in settings.model_fields_set:
+            settings = settings.changed(detector=detector_setting(self.regions))
+        self.topics = choose_topics(train, recipe.data.topics, settings) if train else Topics.builtin()
+        torch.manual_seed(recipe.run.seed)
+        if recipe.checkpoint:
+            core = recipe.checkpoint.build(**settings.model_dump())
+            self._check_continuation(core.vocabulary)
+        else:
+            core = model_class(settings.arch)(
+                settings, build_vocabulary(train, self.data.answers or (), self.topics)
+            )
+        if recipe.run.evaluate:
+            core.check_can_answer()
+        elif core.needs_calibration:
+            kept, held = self.data.set_aside_calibration(recipe.data.calibration_share, recipe.run.seed)
+            if held:
+                logger.info(
+                    "%d training questions are set aside to fit the score's weights.", len(train) - len(kept)
+                )
+                self.datasets["calibration"] = self.datasets["train"].holding(held)
+                self.datasets["train"].annotation = kept
+
+        model = PluginModel(core).to(cfg.run_cfg.device)
+        self.images = ImageLoader(core, self.regions, recipe.run.cache_gb)
+        for dataset in self.datasets.values():
+            dataset.images = self.images
+        self.settings = core.settings
+        return model
+
+    def _check_continuation(self, vocabulary: Vocabulary) -> None:
+        recipe = self.recipe
+        if recipe.run.evaluate:
+            self.answer_list = self.data.answers if recipe.data.answer_list else None
+        elif recipe.data.answer_list and tuple(self.data.answers or ()) != vocabulary.answers:
+            raise InputError(f"{recipe.data.answer_list} is not the answer list of model.checkpoint.")
+        elif list(self.topics.names) != vocabulary.library.topics:
+            raise InputError("These training rows have other topics than model.checkpoint was trained with.")
+        elif new := [answer for answer in self.data.answers or () if vocabulary.place(answer) is None]:
+            logger.warning(
+                "model.checkpoint keeps its answer list, which lacks %d of the training answers.", len(new)
+            )
+
+    def identity(self, model: PluginModel) -> Identity:
+        data, start = self.recipe.data, self.recipe.checkpoint
+        vocabulary = model.core.vocabulary
+        return {
+            "model": model.core.settings.model_dump(),
+            "run": self.recipe.run.that_shape_results(get_world_size()),
+            "data": {
+                **dict.fromkeys(("train", "val", "test")),
+                **self.data.fingerprints(),
+                "answers": _digest((vocabulary.answers, self.answer_list)),
+                "topics": _digest((vocabulary.answer_topics, vocabulary.library.samples)),
+                "calibration_share": data.calibration_share,
+                "checkpoint": file_digest(start.folder / WEIGHTS) if start else None,
+            },
+        }
+
+    def records(self, split: str) -> Sequence[Record]:
+        return self.datasets[split].annotation
+
+    def train_step(self, model: PluginModel, samples: Mapping[str, Any]) -> dict[str, Tensor]:
+        labels = self._labels("train", samples, f"{self.recipe.run.seed} {samples['epoch']}")
+        return model({**samples, "questions": self._questions(model, samples), "labels": labels})
+
+    def valid_step(self, model: PluginModel, samples: Mapping[str, Any]) -> list[tuple[int, str]]:
+        answers = model.core.best(self._questions(model, samples), self.answer_list)
+        return list(zip(samples["instance_id"], answers, strict=True))
+
+    def evaluation(
+        self, model: PluginModel, data_loader: DataLoader, cuda_enabled: bool = False
+    ) -> list[str]:
+        """Every question's answer, in order, on every process."""
+        answers = [
+            pair
+            for samples in _with_progress(data_loader, "Answering")
+            for pair in self.valid_step(model, samples)
+        ]
+        return [answer for _, answer in sorted(gather(answers))]
+
+    def after_evaluation(
+        self, val_result: list[str], split_name: str, **unused: object
+    ) -> dict[str, Any] | None:
+        if not is_main_process():
+            return None
+        records = self.records(split_name)
+        path = registry.get_path("result_dir") / f"{split_name}_vqa_result.json"
+        rows = zip(records, val_result, strict=True)
+        write_predictions(
+            path, ({"question_id": record.question_id, "answer": answer} for record, answer in rows)
+        )
+        if not records[0].answers:
+            return {"predictions": str(path)}
+        report = score(records, val_result, self.settings).report
+        return {**report, "agg_metrics": report["accuracy"], "predictions": str(path)}
+
+    @torch.no_grad()
+    def calibrate(self, model: PluginModel, data_loader: DataLoader) -> None:
+        model.eval()
+        evidence = []
+        for samples in _with_progress(data_loader, "Fitting score weights"):
+            rows = model.core.evidence(
+                self._questions(model, samples), self._labels("calibration", samples, "")
+            )
+            evidence += list(zip(samples["instance_id"], rows, strict=True))
+        model.core.calibrate([rows for _, rows in sorted(gather(evidence), key=lambda pair: pair[0])])
+
+    def _questions(self, model: PluginModel, samples: Mapping[str, Any]) -> Questions:
+        return Questions(
+            self.images.encode(samples["images"], model.core), samples["image_index"], samples["text_input"]
+        )
+
+    def _labels(self, split: str, samples: Mapping[str, Any], seed: str) -> list[Label]:
+        records = self.records(split)
+        return [
+            label_of(records[i], self.topics, int(_digest((seed, i)), 16)) for i in samples["instance_id"]
+        ]
+
+
+def _with_progress(loader: DataLoader, title: str) -> Iterator[Mapping[str, Any]]:
+    with progress(len(loader), title, unit="batch", show=is_main_process()) as bar:
+        for samples in loader:
+            yield samples
+            bar.update()
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
