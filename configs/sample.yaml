@@ -4,6 +4,6 @@ datasets:
     build_info:
       annotations:
         train:
-          storage: ${hybridprompt_sample:}/train.json
+          storage: ${sample}/train.json
         val:
-          storage: ${hybridprompt_sample:}/val.json
+          storage: ${sample}/val.json

@@ -9,11 +9,33 @@ from lavis_hybridprompt.errors import InputError
 
 if TYPE_CHECKING:
     from lavis_hybridprompt.api.answerer import Answerer, load
-    from lavis_hybridprompt.api.comparison import compare
+    from lavis_hybridprompt.api.averaging import average
+    from lavis_hybridprompt.api.comparison import ablate, compare
+    from lavis_hybridprompt.api.evaluation import evaluate_predictions
+    from lavis_hybridprompt.api.files import Data
     from lavis_hybridprompt.api.training import train
 
-__all__ = ["Answerer", "InputError", "compare", "load", "train"]
-_MODULES = {"Answerer": "answerer", "load": "answerer", "compare": "comparison", "train": "training"}
+__all__ = [
+    "Answerer",
+    "Data",
+    "InputError",
+    "ablate",
+    "average",
+    "compare",
+    "evaluate_predictions",
+    "load",
+    "train",
+]
+_MODULES = {
+    "Answerer": "answerer",
+    "Data": "files",
+    "ablate": "comparison",
+    "average": "averaging",
+    "compare": "comparison",
+    "evaluate_predictions": "evaluation",
+    "load": "answerer",
+    "train": "training",
+}
 
 # LAVIS takes seconds to import, and `--help` and answering do without it.
 register_post_import_hook(lambda _: import_module(f"{__name__}.plugin"), "lavis")

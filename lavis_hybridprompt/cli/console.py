@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -24,6 +25,8 @@ def console() -> Iterator[None]:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False
+    # LAVIS's pinned dependencies warn on import about torch features that our runs do not use.
+    warnings.filterwarnings("ignore", category=FutureWarning, module="fairscale|torch|timm|transformers")
     try:
         yield
         sys.stdout.flush()

@@ -81,8 +81,8 @@ class Scene:
         yield "What is the weather like?", "rainy" if self.raining else "clear"
 
 
-def sample_folder() -> Path:
-    """The folder with `train.json`, `val.json` and their images, drawn on first use."""
+def draw_sample() -> Path:
+    """The folder with `train.json`, `val.json` and their images, drawn unless they are there."""
     folder = sample_location()
     for split, scenes in _SCENES.items():
         names = [f"images/{split}_{number:03d}.png" for number in range(scenes)]

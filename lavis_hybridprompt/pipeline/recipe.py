@@ -9,7 +9,7 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from lavis_hybridprompt.data.sample import sample_folder
+from lavis_hybridprompt.data.sample import sample_location
 from lavis_hybridprompt.data.text_files import open_text
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.modeling.settings import ModelSettings
@@ -20,8 +20,6 @@ from lavis_hybridprompt.schema import Settings
 DATASET = "coco_vqa"
 _LARGEST_RECIPE = 100_000
 
-OmegaConf.register_new_resolver("hybridprompt_sample", lambda: str(sample_folder()), replace=True)
-
 
 class _Datasets(Settings):
     coco_vqa: DataSettings
@@ -31,6 +29,8 @@ class _Sections(Settings):
     model: dict[str, Any]
     datasets: _Datasets
     run: RunSettings
+    sample: str
+    """The folder of the built-in sample, for `${sample}` in paths."""
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,20 @@ class Recipe:
 
     @classmethod
     def read(cls, path: Path | None, options: Sequence[str] = (), *layers: Mapping[str, Any]) -> "Recipe":
-        """The file, then `layers` of plain values, then `key=value` options: later ones win."""
+        """The file, then `layers` of plain values, then `key=value` options: later ones win.
+
+        A layer that names data replaces the file's whole `datasets` section.
+        """
         where = f"{path}: " if path else ""
         try:
-            parts = [{"model": {}, "run": {}}, *(_read_yaml(path, ()) if path else ())]
-            merged = OmegaConf.merge(*parts, *map(_literal, layers), *map(_option, options))
+            parts = [
+                _literal({"model": {}, "run": {}, "sample": sample_location()}),
+                *(_read_yaml(path, ()) if path else ()),
+            ]
+            merged = OmegaConf.merge(*parts)
+            if any("datasets" in layer for layer in layers):
+                merged.pop("datasets", None)  # type: ignore[call-arg]
+            merged = OmegaConf.merge(merged, *map(_literal, layers), *map(_option, options))
             sections = _Sections.parse(OmegaConf.to_container(merged, resolve=True), "")
             model, checkpoint = read_model_section(sections.model)
         except (OmegaConfBaseException, TypeError) as error:

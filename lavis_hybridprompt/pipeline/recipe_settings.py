@@ -1,12 +1,16 @@
 """The `datasets:` and `run:` sections of a recipe. The names that LAVIS has are kept."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
+from lavis_hybridprompt.data.questions import read_records
+from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.data.regions import RegionSource, open_regions
+from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.modeling.settings import AdversarialSettings
 from lavis_hybridprompt.pipeline.feature_cache import DEFAULT_GB
 from lavis_hybridprompt.schema import Settings
@@ -21,6 +25,11 @@ UserPaths = Annotated[
 class SplitFiles(Settings):
     storage: UserPaths = Field(min_length=1)
     """For train, files of rows. For val and test, as in LAVIS: rows, answer list, questions, annotations."""
+    references: UserPath | None = None
+    """The official annotation file, if it does not lie beside its questions."""
+    images: UserPath | None = None
+    columns: dict[str, str] | None = None
+    """These two replace the data set's, for this split."""
 
 
 class Annotations(Settings):
@@ -73,6 +82,24 @@ class DataSettings(Settings):
     @property
     def files(self) -> dict[str, list[Path]]:
         return {name: files.storage for name, files in self.build_info.annotations if files}
+
+    def check_files_exist(self) -> None:
+        for path in (path for paths in self.files.values() for path in paths if not path.is_file()):
+            raise InputError(f"{path}: no such file. {self.if_missing}".strip())
+
+    def read(self, split: str) -> list[Record]:
+        files: SplitFiles = getattr(self.build_info.annotations, split)
+        images, columns = files.images or self.build_info.images.storage, files.columns or self.columns
+        read = partial(read_records, images=images, columns=columns)
+        if split == "train":
+            return [
+                row
+                for path in files.storage
+                for row in read(path, annotations=files.references, need_answers=True)
+            ]
+        return read(
+            files.storage[0], annotations=files.storage[3] if len(files.storage) > 3 else files.references
+        )
 
     @property
     def answer_list(self) -> Path | None:

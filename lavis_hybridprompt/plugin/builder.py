@@ -10,9 +10,7 @@ from lavis.datasets.builders.vqa_builder import COCOVQABuilder
 from lavis.datasets.datasets.coco_vqa_datasets import COCOVQADataset
 from omegaconf import OmegaConf
 
-from lavis_hybridprompt.data.questions import read_records
 from lavis_hybridprompt.data.records import Record
-from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.pipeline.batching import distinct_images
 from lavis_hybridprompt.pipeline.features import ImageLoader
 from lavis_hybridprompt.pipeline.recipe_settings import DataSettings
@@ -23,17 +21,10 @@ class QuestionDataset(COCOVQADataset):
 
     images: ImageLoader
 
-    def __init__(
-        self, settings: DataSettings, ann_paths: Sequence[str], *, training: bool, **unused: object
-    ) -> None:
-        read = partial(read_records, images=settings.build_info.images.storage, columns=settings.columns)
-        paths = [Path(path) for path in ann_paths]
-        if training:
-            self.annotation: Sequence[Record] = [
-                row for path in paths for row in read(path, need_answers=True)
-            ]
-        else:
-            self.annotation = read(paths[0], annotations=paths[3] if len(paths) > 3 else None)
+    def __init__(self, settings: DataSettings, ann_paths: Sequence[str], **unused: object) -> None:
+        """LAVIS's builder passes on only a split's paths, so each is the split's name under a root."""
+        split = Path(ann_paths[0]).name
+        self.annotation: Sequence[Record] = settings.read(split)
 
     def holding(self, records: Sequence[Record]) -> "QuestionDataset":
         dataset = copy.copy(self)
@@ -56,17 +47,12 @@ class QuestionDataset(COCOVQADataset):
 
 
 class QuestionBuilder(COCOVQABuilder):
-    """Sees only the recipe's files. LAVIS's defaults would train on val and download what is missing."""
+    """Sees only the recipe's splits. LAVIS's defaults would train on val and download what is missing."""
 
     def __init__(self, settings: DataSettings) -> None:
-        for path in (path for paths in settings.files.values() for path in paths if not path.is_file()):
-            raise InputError(f"{path}: no such file. {settings.if_missing}".strip())
-        annotations = {
-            split: {"storage": [str(path).replace("${", "\\${") for path in paths]}
-            for split, paths in settings.files.items()
-        }
-        # Our reader resolves image paths, so LAVIS's root for them is unused.
-        build_info = {"annotations": annotations, "images": {"storage": str(Path.cwd().anchor)}}
+        settings.check_files_exist()
+        root = Path.cwd().anchor  # LAVIS leaves absolute paths alone; our reader resolves the real ones
+        annotations = {split: {"storage": root + split} for split in settings.files}
+        build_info = {"annotations": annotations, "images": {"storage": root}}
         super().__init__(OmegaConf.create({"data_type": "images", "build_info": build_info}))
-        self.train_dataset_cls = partial(QuestionDataset, settings, training=True)
-        self.eval_dataset_cls = partial(QuestionDataset, settings, training=False)
+        self.train_dataset_cls = self.eval_dataset_cls = partial(QuestionDataset, settings)

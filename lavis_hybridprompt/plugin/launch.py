@@ -3,16 +3,26 @@
 import logging
 from pathlib import Path
 
+import torch
 from lavis.common.dist_utils import is_main_process
 from lavis.common.registry import registry
 
-from lavis_hybridprompt.data.sample import sample_location
+from lavis_hybridprompt.data.sample import draw_sample, sample_location
 from lavis_hybridprompt.pipeline.recipe import Recipe
 from lavis_hybridprompt.pipeline.run_folder import Entry, job_id
 from lavis_hybridprompt.plugin.config import RecipeConfig
 from lavis_hybridprompt.plugin.distributed import process_group
+from lavis_hybridprompt.plugin.models import PluginModel
+from lavis_hybridprompt.plugin.task import HybridVQATask
 
 logger = logging.getLogger(__name__)
+
+
+def prepare(recipe: Recipe, device: torch.device) -> tuple[HybridVQATask, PluginModel, RecipeConfig]:
+    config = RecipeConfig(recipe, device)
+    task = registry.get_task_class(recipe.run.task).setup_task(config)
+    task.build_datasets(config)
+    return task, task.build_model(config), config
 
 
 def run_recipe(recipe: Recipe, folder: Path | None = None, *, score_test: bool = True) -> Entry:
@@ -26,10 +36,8 @@ def run_recipe(recipe: Recipe, folder: Path | None = None, *, score_test: bool =
             logging.getLogger("lavis_hybridprompt").setLevel(logging.ERROR)
         if any(sample_location() in paths[0].parents for paths in recipe.data.files.values()):
             logger.info("Using the built-in sample: generated scenes, not real VQA data.")
-        config = RecipeConfig(recipe, device)
-        task = registry.get_task_class(recipe.run.task).setup_task(config)
-        datasets = task.build_datasets(config)
-        model = task.build_model(config)
+            draw_sample()
+        task, model, config = prepare(recipe, device)
         name = folder.absolute() if folder else job_id(task.identity(model))
-        runner = registry.get_runner_class(recipe.run.runner)(config, task, model, datasets, name)
+        runner = registry.get_runner_class(recipe.run.runner)(config, task, model, task.datasets, name)
         return {**runner.train(score_test=score_test), "folder": str(runner.folder.path)}

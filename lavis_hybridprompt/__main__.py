@@ -1,0 +1,3 @@
+from lavis_hybridprompt.cli.main import main
+
+main()

@@ -1,0 +1,185 @@
+"""Loading a model and asking it questions."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any, overload
+
+import torch
+
+from lavis_hybridprompt.api.files import Data, PathLike, check_predictions_output
+from lavis_hybridprompt.data.answers import read_answer_list
+from lavis_hybridprompt.data.images import load_image
+from lavis_hybridprompt.data.predictions import check_submission, write_predictions
+from lavis_hybridprompt.data.records import Record
+from lavis_hybridprompt.data.regions import open_regions
+from lavis_hybridprompt.errors import InputError
+from lavis_hybridprompt.modeling.batch import Answer, Questions
+from lavis_hybridprompt.modeling.hybrid_prompt import HybridPrompt
+from lavis_hybridprompt.modeling.images import Visual
+from lavis_hybridprompt.modeling.linear import Precision
+from lavis_hybridprompt.modeling.model import AnswerModel
+from lavis_hybridprompt.modeling.settings import HybridPromptSettings
+from lavis_hybridprompt.modeling.vocabulary import Vocabulary
+from lavis_hybridprompt.pipeline.answering import BATCH_SIZE, answer_records, best_answers, choose_device
+from lavis_hybridprompt.pipeline.feature_cache import DEFAULT_GB
+from lavis_hybridprompt.pipeline.features import ImageLike, ImageLoader, identify_images
+from lavis_hybridprompt.pipeline.journal import journal_for
+from lavis_hybridprompt.pipeline.model_folder import MODELS, StoredModel
+
+logger = logging.getLogger(__name__)
+
+MAX_TOP_K = 100
+
+
+def load(
+    model: PathLike | None = None,
+    *,
+    answers: PathLike | Sequence[str] | None = None,
+    regions: PathLike | None = None,
+    device: str = "auto",
+    precision: Precision | None = None,
+) -> "Answerer":
+    """A run, a model folder, or by default the zoo's untrained model, which answers as BLIP does.
+
+    `answers`, a list or a file, replaces the model's candidates. `regions` is a file of region features
+    to use in place of the detector.
+    """
+    candidates = read_answer_list(Path(answers)) if isinstance(answers, str | Path) else answers
+    target, changes = choose_device(device), {"precision": precision} if precision else {}
+    if model is None or (model == "base" and not Path(model).exists()):
+        core: AnswerModel = HybridPrompt(HybridPromptSettings.parse(changes, "model"), Vocabulary.untrained())
+    else:
+        core = build_stored(StoredModel.open(Path(model)), **changes)
+    return Answerer(core.to(target), candidates, regions)
+
+
+def build_stored(stored: StoredModel, **changes: object) -> AnswerModel:
+    if stored.settings.get("arch") not in MODELS:
+        import_module("lavis_hybridprompt.plugin")  # it registers LAVIS's own models
+    return stored.build(**changes)
+
+
+class Answerer:
+    """A model that is ready to answer. `load` makes one."""
+
+    def __init__(
+        self, model: AnswerModel, candidates: Sequence[str] | None = None, regions: PathLike | None = None
+    ) -> None:
+        model.check_can_answer()
+        self.model = model.eval()
+        self.candidates = None if candidates is None else list(dict.fromkeys(candidates))
+        self._regions = open_regions(Path(regions)) if regions else None
+        self._images = ImageLoader(model, self._regions)
+
+    @overload
+    def ask(self, image: ImageLike, questions: str, top_k: int = 1) -> list[Answer]: ...
+
+    @overload
+    def ask(self, image: ImageLike, questions: list[str], top_k: int = 1) -> list[list[Answer]]: ...
+
+    def ask(
+        self, image: ImageLike, questions: str | list[str], top_k: int = 1
+    ) -> list[Answer] | list[list[Answer]]:
+        """The `top_k` best answers to a question, or to each of several, best first."""
+        texts = [questions] if isinstance(questions, str) else list(questions)
+        _check_request(texts, top_k)
+        visual, ranked = self._see(image), []
+        for start in range(0, len(texts), BATCH_SIZE):
+            part = texts[start : start + BATCH_SIZE]
+            ranked += self.model.rank(Questions([visual], [0] * len(part), part), top_k, self.candidates)
+        return ranked[0] if isinstance(questions, str) else ranked
+
+    def predict(
+        self,
+        data: PathLike | Data,
+        output: PathLike,
+        *,
+        top_k: int | None = None,
+        evalai: PathLike | None = None,
+    ) -> int:
+        """Write an answer for each row, in order, and return their number. An interrupted call resumes.
+
+        With `top_k`, rows also have scores. With `evalai`, the official file of test questions,
+        the ids are first checked to make a valid submission.
+        """
+        data, output = Data.of(data), Path(output)
+        _check_request((), 1 if top_k is None else top_k)
+        check_predictions_output(output, data.path, data.annotations, evalai)
+        records = data.records()
+        if evalai:
+            if top_k or output.suffix.lower() != ".json":
+                raise InputError("An EvalAI submission is a .json file without scores.")
+            check_submission([record.question_id for record in records], Path(evalai))
+        digests = identify_images(records, self._regions)
+
+        with journal_for(output, self._identity(records, digests, top_k)) as journal:
+            places = [place for place in range(len(records)) if place not in journal]
+            if len(places) < len(records):
+                logger.info("resumed after %d of %d answers", len(records) - len(places), len(records))
+            todo = [records[place] for place in places]
+            for index, row in answer_records(
+                self.model, self._images, todo, lambda batch: self._rows(batch, top_k)
+            ):
+                journal.add(places[index], {"question_id": todo[index].question_id, **row})
+            return write_predictions(output, journal.rows())
+
+    def evaluate(self, data: PathLike | Data) -> dict[str, Any]:
+        """`accuracy` from 0 to 100, its `metric` and 95% `interval`, and accuracy `by_type` and `by_topic`."""
+        from lavis_hybridprompt.plugin.scoring import choose_metric, score  # loads LAVIS
+
+        records = Data.of(data).records(need_answers=True)
+        choose_metric(records)
+        identify_images(records, self._regions)
+        return score(records, self.answer_all(records), self.model.settings).report
+
+    def answer_all(self, records: Sequence[Record]) -> list[str]:
+        """The best answer to each record. Image features are cached, for data that is scored again."""
+        return best_answers(
+            self.model, ImageLoader(self.model, self._regions, DEFAULT_GB), records, self.candidates
+        )
+
+    def explain(self, image: ImageLike, question: str, output: PathLike) -> None:
+        """Write one self-contained HTML page on how the question was answered."""
+        from lavis_hybridprompt.pipeline.explain import explain
+        from lavis_hybridprompt.reports.explain_page import write_explain_page  # loads matplotlib
+
+        _check_request([question], 1)
+        if Path(output).suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"{output}: the page's name must end in .html")
+        if not isinstance(self.model, HybridPrompt):
+            raise InputError(
+                f"explain shows HybridPrompt's prompts, and {self.model.settings.arch} has none."
+            )
+        explanation = explain(self.model, load_image(image), self._see(image), question, self.candidates)
+        write_explain_page(explanation, Path(output))
+
+    def _see(self, image: ImageLike) -> Visual:
+        return self._images.encode([self._images.load(image)], self.model)[0]
+
+    def _rows(self, questions: Questions, top_k: int | None) -> list[dict[str, Any]]:
+        if top_k is None:
+            return [{"answer": answer} for answer in self.model.best(questions, self.candidates)]
+        return [
+            ranked[0]._asdict() | ({"answers": [answer._asdict() for answer in ranked]} if top_k > 1 else {})
+            for ranked in self.model.rank(questions, top_k, self.candidates)
+        ]
+
+    def _identity(self, records: Sequence[Record], digests: dict[str, str], top_k: int | None) -> str:
+        model = self.model
+        digest = hashlib.sha256(repr((model.settings, model.vocabulary, self.candidates, top_k)).encode())
+        for tensor in model.trained_state().values() if model.vocabulary.answers else ():
+            digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+        for record in records:
+            digest.update(repr((record.question_id, digests[record.image], record.question)).encode())
+        return digest.hexdigest()
+
+
+def _check_request(questions: Sequence[str], top_k: int) -> None:
+    if not 1 <= top_k <= MAX_TOP_K:
+        raise InputError(f"top-k must be between 1 and {MAX_TOP_K}, not {top_k}.")
+    for number, question in enumerate(questions, 1):
+        if not question.strip():
+            raise InputError(f"Question {number} is empty.")

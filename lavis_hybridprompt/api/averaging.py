@@ -1,0 +1,49 @@
+"""Averaging saved models."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from lavis_hybridprompt.api.answerer import Answerer, build_stored
+from lavis_hybridprompt.api.files import Data, PathLike
+from lavis_hybridprompt.errors import InputError
+from lavis_hybridprompt.pipeline.answering import choose_device
+from lavis_hybridprompt.pipeline.averaging import average_tensors, last_snapshots
+from lavis_hybridprompt.pipeline.model_folder import StoredModel, write_model
+
+
+def average(
+    models: Sequence[PathLike],
+    output: PathLike,
+    *,
+    last: Sequence[int] = (),
+    val: PathLike | Data | None = None,
+    regions: PathLike | None = None,
+) -> list[dict[str, Any]]:
+    """Average the named models, or the `last` epochs of one run, into the new model folder `output`.
+
+    With several values of `last`, each is scored on `val` and the best is saved. One row for each.
+    """
+    output = Path(output)
+    if output.exists() and (output.is_file() or any(output.iterdir())):
+        raise InputError(f"{output} exists already. Choose another name.")
+    if last and len(models) != 1:
+        raise InputError("--last takes one run.")
+    if not last and len(models) < 2:
+        raise InputError("Name at least two models, or one run with --last K.")
+    if len(last) > 1 and val is None:
+        raise InputError("Choosing among several values of --last needs --val DATA.")
+    groups = [last_snapshots(Path(models[0]), count) for count in last]
+    groups = groups or [[StoredModel.open(Path(model)) for model in models]]
+
+    rows: list[dict[str, Any]] = [{"models": len(group)} for group in groups]
+    if val is not None:
+        model = build_stored(groups[0][0]).to(choose_device("auto"))
+        for row, group in zip(rows, groups, strict=True):
+            model.load_trained_state(average_tensors(group), group[0].folder)
+            report = Answerer(model, regions=regions).evaluate(val)
+            row.update({key: report[key] for key in ("accuracy", "metric", "interval")})
+    best = max(range(len(rows)), key=lambda place: rows[place].get("accuracy", 0))
+    first = groups[best][0]
+    write_model(output, first.settings, first.vocabulary, average_tensors(groups[best]))
+    return [{**row, "saved": place == best} for place, row in enumerate(rows)]

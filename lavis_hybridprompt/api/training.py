@@ -1,0 +1,53 @@
+"""Training from a file of questions."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from lavis_hybridprompt.api.files import Data, PathLike
+from lavis_hybridprompt.pipeline.recipe import Recipe
+from lavis_hybridprompt.plugin.launch import run_recipe
+
+
+def train(
+    data: PathLike | Data,
+    output: PathLike,
+    *,
+    val: PathLike | Data | None = None,
+    recipe: PathLike | None = None,
+    shots: int | None = None,
+    seed: int | None = None,
+    answers: PathLike | None = None,
+    topics: PathLike | None = None,
+    regions: PathLike | None = None,
+    options: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Train into the run folder `output`, or resume there, and return the metrics.
+
+    Without `val`, validation images are held out of `data`. `options` are a recipe's `key=value` pairs.
+    """
+    layer = data_layer(
+        {"train": data, "val": val}, shots, seed, answers=answers, topics=topics, regions=regions
+    )
+    return run_recipe(Recipe.read(Path(recipe) if recipe else None, options, layer), Path(output))
+
+
+def data_layer(
+    splits: Mapping[str, PathLike | Data | None],
+    shots: int | None,
+    seed: int | None,
+    *,
+    answers: PathLike | None = None,
+    topics: PathLike | None = None,
+    regions: PathLike | None = None,
+) -> dict[str, Any]:
+    """Arguments as a recipe's settings. Their files replace all of the recipe's own."""
+    annotations = {name: Data.of(data).as_split() for name, data in splits.items() if data}
+    given = {
+        "shots": shots,
+        "answers": answers,
+        "topics": topics,
+        "regions": regions and {"storage": regions},
+    }
+    dataset = {"build_info": {"annotations": annotations}} | {k: v for k, v in given.items() if v is not None}
+    return {"datasets": {"coco_vqa": dataset}, "run": {} if seed is None else {"seed": seed}}

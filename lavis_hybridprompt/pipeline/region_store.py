@@ -1,0 +1,49 @@
+"""Making a region store: from images with our detector, or from another detector's files."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from lavis_hybridprompt.data.images import check_images, load_image
+from lavis_hybridprompt.data.records import Record
+from lavis_hybridprompt.data.regions import Regions, RegionSource, write_store
+from lavis_hybridprompt.data.regions.names import IMAGE_SUFFIX
+from lavis_hybridprompt.errors import InputError
+from lavis_hybridprompt.modeling.region_encoder import RegionEncoder
+from lavis_hybridprompt.pipeline.answering import progress
+
+
+def holds_images(source: Path) -> bool:
+    """False for feature files, and for a folder of them."""
+    return not any(source.glob("*.npy")) if source.is_dir() else bool(IMAGE_SUFFIX.search(source.name))
+
+
+def extract_regions(images: Path, store: Path, encoder: RegionEncoder) -> int:
+    root = images if images.is_dir() else images.parent
+    found = sorted(images.rglob("*")) if images.is_dir() else [images]
+    paths = [path for path in found if IMAGE_SUFFIX.search(path.name) and not path.name.startswith(".")]
+    if not paths:
+        raise InputError(f"{images} holds no images.")
+
+    def detected() -> Iterator[tuple[str, Regions]]:
+        check_images([Record(n, str(path), "", source=str(images), row=n) for n, path in enumerate(paths, 1)])
+        with progress(len(paths), "Detecting", unit="image") as bar:
+            for path in paths:
+                (visual,) = encoder(encoder.preprocessing(load_image(path))[None])
+                assert visual.boxes is not None
+                regions = Regions(visual.features.cpu().numpy(), visual.boxes.cpu().numpy(), visual.tags)
+                yield path.relative_to(root).as_posix(), regions
+                bar.update()
+
+    return write_store(store, encoder.source, detected())
+
+
+def convert_regions(source: RegionSource, store: Path) -> int:
+    keys = source.keys()
+
+    def converted() -> Iterator[tuple[str, Regions]]:
+        with progress(len(keys), "Converting", unit="image") as bar:
+            for key in keys:
+                yield key, source.get(key)
+                bar.update()
+
+    return write_store(store, source.detector, converted())

@@ -1,0 +1,12 @@
+# TCF from plain BERT, on the detector's regions of the built-in sample: plain epochs, then adversarial ones.
+extends: ../configs/sample.yaml
+
+model:
+  arch: tcf
+
+run:
+  output_dir: output/tcf
+  max_epoch: 4
+  adversarial:
+    epochs: 1
+  keep_snapshots: 3

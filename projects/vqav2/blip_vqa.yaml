@@ -1,0 +1,14 @@
+# LAVIS's own blip_vqa on the same weights, data and frozen features.
+# BLIP-VQA was trained on VQA v2's validation set, so scores there are labelled as seen.
+extends: ../../configs/vqav2.yaml
+
+model:
+  arch: blip_vqa
+
+run:
+  output_dir: output/vqav2/blip_vqa
+  max_steps: 20000
+  batch_size_train: 32
+  init_lr: 2e-5
+  weight_decay: 0.05
+  num_workers: 4
