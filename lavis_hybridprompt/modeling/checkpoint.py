@@ -13,10 +13,10 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from lavis_hybridprompt.errors import InputError
+from lavis_hybridprompt.modeling.mapping import map_safetensors
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _SIDE_FILES = ("config.json", "vocab.txt")
@@ -60,7 +60,7 @@ class Checkpoint:
         """Memory-mapped where the format allows, so that weights are read only when used."""
         try:
             if self.file.suffix == ".safetensors":
-                return load_file(self.file)
+                return map_safetensors(self.file)
             loaded = torch.load(self.file, map_location="cpu", weights_only=True)
             return dict(loaded.get("model", loaded))
         except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, AttributeError) as error:

@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lavis_hybridprompt.modeling.mapping import release
+
 Precision = Literal["auto", "float32", "bfloat16"]
 
 # oneDNN chooses a weight layout from the expected number of rows; any number then works.
@@ -96,6 +98,7 @@ class Linear(nn.Module):
         key = (dtype, inference, [(part.data_ptr(), part._version) for part in used if part is not None])
         if self._prepared is None or self._prepared[0] != key:
             self._prepared = (key, self._prepare(dtype, inference), self.bias.detach().to(dtype))
+            release(self.weight)
         return self._prepared[1:]
 
     def _prepare(self, dtype: torch.dtype, inference: bool) -> Tensor:

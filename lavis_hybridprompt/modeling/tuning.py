@@ -4,6 +4,7 @@ from torch import nn
 
 from lavis_hybridprompt.modeling.backbones.base import Backbone
 from lavis_hybridprompt.modeling.linear import Linear
+from lavis_hybridprompt.modeling.mapping import release
 from lavis_hybridprompt.modeling.settings import ModelSettings
 from lavis_hybridprompt.modeling.transformer import Attention, Block, Stack, TextEmbeddings
 
@@ -13,6 +14,7 @@ def unfreeze(module: nn.Module) -> None:
     for layer in module.modules():
         for name, parameter in layer.named_parameters(recurse=False):
             setattr(layer, name, nn.Parameter(parameter.detach().clone()))
+            release(parameter)
 
 
 def add_adapters(stack: Stack, rank: int, *, reads_image: bool) -> None:
