@@ -1,4 +1,7 @@
-"""Train or evaluate from a recipe: python -m torch.distributed.run train.py --cfg-path projects/hybridprompt.yaml"""
+"""Train or evaluate from a recipe.
+
+python -m torch.distributed.run train.py --cfg-path projects/hybridprompt.yaml
+"""
 
 from lavis_hybridprompt.cli.launcher import main
 

@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import time
-import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,12 +13,13 @@ import torch
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.files import cache_folder
 from lavis_hybridprompt.modeling.images import Visual
-from lavis_hybridprompt.pipeline.tensor_files import read_tensors, write_tensors
+from lavis_hybridprompt.pipeline.tensor_files import read_checked, write_tensors
 
 DEFAULT_GB = 20.0
 _VERSION = 1
 """Raise it when decoding or an encoder's arithmetic changes."""
 _SPARE_DISK_BYTES = 5 << 30
+_HEADER_BYTES = 512
 
 
 class FeatureCache:
@@ -41,21 +41,20 @@ class FeatureCache:
     def get(self, digest: str) -> Visual | None:
         path = self._path(digest)
         try:
-            tensors, metadata = read_tensors(path)
-            visual = Visual(tensors["features"], tensors.get("boxes"), tuple(json.loads(metadata["tags"])))
-        except (InputError, KeyError, ValueError):
+            tensors, metadata = read_checked(path)
+        except InputError:
             return None
         with suppress(OSError):
             os.utime(path)
-        return visual if metadata.get("checksum") == _checksum(visual) else None
+        return Visual(tensors["features"], tensors.get("boxes"), tuple(json.loads(metadata["tags"])))
 
     def put(self, digest: str, visual: Visual) -> None:
         """A full or read-only disk only makes the run slower."""
-        visual = visual.to(torch.device("cpu"))
         tensors = {"features": visual.features} | ({} if visual.boxes is None else {"boxes": visual.boxes})
+        metadata = {"tags": json.dumps(visual.tags)}
+        size = sum(tensor.nbytes for tensor in tensors.values()) + 2 * len(metadata["tags"]) + _HEADER_BYTES
         with suppress(OSError):
-            if self._make_room(visual.features.nbytes + 2048):
-                metadata = {"tags": json.dumps(visual.tags), "checksum": _checksum(visual)}
+            if self._make_room(size):
                 write_tensors(self._path(digest), tensors, metadata, durable=False)
 
     def _path(self, digest: str) -> Path:
@@ -87,11 +86,3 @@ class FeatureCache:
         self._oldest_last = sorted(entries, reverse=True)
         self._size = sum(size for _, size, _ in entries)
         self._until_recount = self._limit // 50
-
-
-def _checksum(visual: Visual) -> str:
-    value = zlib.crc32(repr((visual.tags, visual.features.shape, visual.features.dtype)).encode())
-    for tensor in (visual.features, visual.boxes):
-        if tensor is not None:
-            value = zlib.crc32(tensor.contiguous().view(torch.uint8).numpy().data, value)
-    return str(value)

@@ -13,25 +13,16 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.files import write_json, write_text
+from lavis_hybridprompt.files import append_line, remove_leftovers, write_json, write_text
 from lavis_hybridprompt.modeling.model import AnswerModel
 from lavis_hybridprompt.pipeline import model_folder
-from lavis_hybridprompt.pipeline.tensor_files import read_tensors, write_tensors
+from lavis_hybridprompt.pipeline.tensor_files import read_checked, write_tensors
 
 Entry = dict[str, Any]
 Identity = Mapping[str, Mapping[str, Any]]
 """By section, everything that decides a run's result."""
 
-_OWN_NAMES = (
-    "best",
-    "last",
-    "snapshots",
-    "result",
-    "metrics.json",
-    "log.jsonl",
-    "resume.safetensors",
-    "curves.png",
-)
+_GO_ON = "To go on from last/, train into a new folder with model.checkpoint."
 
 
 @dataclass
@@ -54,11 +45,8 @@ class RunFolder:
         self.path = path
         self.best, self.last, self.results = path / "best", path / "last", path / "result"
         self.state_file, self.curves = path / "resume.safetensors", path / "curves.png"
-        self._identity, self._metrics, self._log = (
-            path / "run.json",
-            path / "metrics.json",
-            path / "log.jsonl",
-        )
+        self._identity, self._metrics = path / "run.json", path / "metrics.json"
+        self._log, self._snapshots = path / "log.jsonl", path / "snapshots"
 
     @contextmanager
     def claim(self, identity: Identity) -> Iterator[None]:
@@ -71,16 +59,17 @@ class RunFolder:
             raise InputError(f"Another run is using {self.path} right now.") from None
         try:
             self._check_identity(json.loads(json.dumps(identity)))
-            for folder in (self.path, self.best, self.last, self.results):
-                for leftover in folder.glob(".*.tmp"):
-                    leftover.unlink()
+            for folder in (self.path, self.best, self.last, self.results, *self._snapshots.glob("epoch_*")):
+                remove_leftovers(folder)
             yield
         finally:
             lock.release()
 
     def _check_identity(self, identity: Identity) -> None:
         if not self._identity.exists():
-            if taken := [name for name in (*_OWN_NAMES, model_folder.WEIGHTS) if (self.path / name).exists()]:
+            own = (self.best, self.last, self._snapshots, self.results, self._metrics, self._log, self.curves)
+            files = (*own, self.state_file, self.path / model_folder.WEIGHTS)
+            if taken := [path.name for path in files if path.exists()]:
                 raise InputError(
                     f"{self.path} already holds {taken[0]} and is not a run. Choose another folder."
                 )
@@ -111,14 +100,13 @@ class RunFolder:
         write_tensors(self.state_file, tensors, {"step": str(state.step), "seconds": str(state.seconds)})
 
     def load_state(self) -> ResumeState:
-        if not self.state_file.exists():
+        # Starting again would overwrite the models, so once there are any, a missing state is an error.
+        if not any(path.exists() for path in (self.state_file, self.best, self.last)):
             return ResumeState()
         try:
-            tensors, metadata = read_tensors(self.state_file)
+            tensors, metadata = read_checked(self.state_file)
         except InputError as error:
-            raise InputError(
-                f"{error} To go on from last/, train into a new folder with model.checkpoint."
-            ) from None
+            raise InputError(f"{error} {_GO_ON}") from None
         model, optimizer = (
             {name.removeprefix(part): t.clone() for name, t in tensors.items() if name.startswith(part)}
             for part in ("model/", "optimizer/")
@@ -126,24 +114,28 @@ class RunFolder:
         return ResumeState(int(metadata["step"]), float(metadata["seconds"]), model, optimizer)
 
     def log(self, entry: Entry) -> None:
-        with self._log.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(entry) + "\n")
+        append_line(self._log, json.dumps(entry))
 
     def entries(self) -> list[Entry]:
         """A line that a crash cut short is dropped."""
-        lines = self._log.read_text(encoding="utf-8").split("\n")[:-1] if self._log.exists() else []
-        return [json.loads(line) for line in lines]
+        lines = self._log.read_bytes().split(b"\n")[:-1] if self._log.exists() else []
+        try:
+            return [json.loads(line) for line in lines]
+        except ValueError:
+            raise InputError(f"{self._log} is damaged. {_GO_ON}") from None
 
     def rewind_log(self, step: int) -> list[Entry]:
         """Forget the steps after the saved state, which will be taken again."""
         kept = [entry for entry in self.entries() if entry["step"] <= step]
+        if step and not kept:
+            raise InputError(f"{self._log}, which says which model is best, is missing or empty. {_GO_ON}")
         write_text(self._log, "".join(json.dumps(entry) + "\n" for entry in kept))
         return kept
 
     def snapshots(self) -> list[Path]:
-        return sorted(path.parent for path in self.path.glob(f"snapshots/epoch_*/{model_folder.WEIGHTS}"))
+        return sorted(path.parent for path in self._snapshots.glob(f"epoch_*/{model_folder.WEIGHTS}"))
 
     def save_snapshot(self, model: AnswerModel, epoch: int, keep: int) -> None:
-        model_folder.save_model(model, self.path / "snapshots" / f"epoch_{epoch:04d}")
-        for old in self.snapshots()[:-keep]:
+        model_folder.save_model(model, self._snapshots / f"epoch_{epoch:04d}")
+        for old in sorted(self._snapshots.glob("epoch_*"))[:-keep]:  # also any that a kill left half deleted
             shutil.rmtree(old)

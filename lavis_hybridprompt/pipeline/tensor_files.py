@@ -1,8 +1,11 @@
 """Safetensors files, written whole or not at all."""
 
+import json
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
@@ -18,12 +21,14 @@ def write_tensors(
     *,
     durable: bool = True,
 ) -> None:
+    """With `metadata` goes a checksum of it and the tensors, which `read_checked` demands."""
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    header = {**metadata, "checksum": _checksum(plain, metadata)} if metadata else {"format": "pt"}
     try:
         with atomic_path(path, durable=durable) as temporary:
             temporary.touch()
             mode = temporary.stat().st_mode
-            save_file(plain, temporary, dict(metadata or {"format": "pt"}))
+            save_file(plain, temporary, header)
             temporary.chmod(mode)  # safetensors makes its files private, whatever the user's umask
     except SafetensorError as error:
         raise OSError(f"{path} could not be written: {error}") from error
@@ -36,3 +41,19 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
             return {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
     except (SafetensorError, OSError) as error:
         raise InputError(f"{path} is missing, truncated or damaged ({error}).") from error
+
+
+def read_checked(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """As `read_tensors`, but a changed byte is noticed too."""
+    tensors, metadata = read_tensors(path)
+    if metadata.pop("checksum", None) != _checksum(tensors, metadata):
+        raise InputError(f"{path} is damaged (its checksum does not match).")
+    return tensors, metadata
+
+
+def _checksum(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> str:
+    value = zlib.crc32(json.dumps(dict(metadata), sort_keys=True).encode())
+    for name, tensor in sorted(tensors.items()):
+        value = zlib.crc32(f"{name} {list(tensor.shape)} {tensor.dtype}".encode(), value)
+        value = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, value)
+    return str(value)

@@ -27,9 +27,9 @@ def process_group(run: RunSettings) -> Iterator[torch.device]:
         torch.cuda.set_device(device)
     start = int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized()
     if start:
-        dist.init_process_group(
-            "nccl" if device.type == "cuda" else "gloo", timeout=timedelta(minutes=run.timeout_minutes)
-        )
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        with collective():
+            dist.init_process_group(backend, timeout=timedelta(minutes=run.timeout_minutes))
     try:
         yield device
     finally:
@@ -38,12 +38,14 @@ def process_group(run: RunSettings) -> Iterator[torch.device]:
 
 
 @contextmanager
-def _collective() -> Iterator[None]:
+def collective() -> Iterator[None]:
+    """For calls that wait on the other processes."""
     try:
         yield
     except RuntimeError as error:
         raise ConnectionError(
-            "Another process of this run has stopped or does not answer. The same command resumes from the last save."
+            "Another process of this run has stopped or does not answer. "
+            "The same command resumes from the last save."
         ) from error
 
 
@@ -51,7 +53,7 @@ def from_main(compute: Callable[[], Value]) -> Value:
     """Run on the main process, which owns the run folder, and give everyone the result."""
     box: list[Any] = [compute() if is_main_process() else None]
     if get_world_size() > 1:
-        with _collective():
+        with collective():
             dist.broadcast_object_list(box)
     return box[0]
 
@@ -61,7 +63,7 @@ def gather(items: list[Value]) -> list[Value]:
     if get_world_size() == 1:
         return items
     parts: list[Any] = [None] * get_world_size()
-    with _collective():
+    with collective():
         dist.all_gather_object(parts, items)
     return [item for part in parts for item in part]
 
@@ -69,6 +71,6 @@ def gather(items: list[Value]) -> list[Value]:
 def add_up(tensors: Iterable[Tensor]) -> None:
     """Replace each tensor by its sum over the processes."""
     if get_world_size() > 1:
-        with _collective():
+        with collective():
             for work in [dist.all_reduce(tensor, async_op=True) for tensor in tensors]:
                 work.wait()

@@ -4,14 +4,15 @@ import logging
 from pathlib import Path
 
 import torch
-from lavis.common.dist_utils import is_main_process
+from lavis.common.dist_utils import get_rank, is_main_process
 from lavis.common.registry import registry
 
 from lavis_hybridprompt.data.sample import draw_sample, sample_location
+from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.pipeline.recipe import Recipe
-from lavis_hybridprompt.pipeline.run_folder import Entry, job_id
+from lavis_hybridprompt.pipeline.run_folder import Entry, Identity, job_id
 from lavis_hybridprompt.plugin.config import RecipeConfig
-from lavis_hybridprompt.plugin.distributed import process_group
+from lavis_hybridprompt.plugin.distributed import gather, process_group
 from lavis_hybridprompt.plugin.models import PluginModel
 from lavis_hybridprompt.plugin.task import HybridVQATask
 
@@ -38,6 +39,20 @@ def run_recipe(recipe: Recipe, folder: Path | None = None, *, score_test: bool =
             logger.info("Using the built-in sample: generated scenes, not real VQA data.")
             draw_sample()
         task, model, config = prepare(recipe, device)
-        name = folder.absolute() if folder else job_id(task.identity(model))
+        identity = task.identity(model)
+        _check_processes_agree(identity)
+        name = folder.absolute() if folder else job_id(identity)
         runner = registry.get_runner_class(recipe.run.runner)(config, task, model, task.datasets, name)
         return {**runner.train(score_test=score_test), "folder": str(runner.folder.path)}
+
+
+def _check_processes_agree(identity: Identity) -> None:
+    """Each node reads its own copies. Weights are named `place@digest`, and only the place may differ."""
+    mine = {
+        f"{section}.{key}": str(value).rpartition("@")[2]
+        for section, values in identity.items()
+        for key, value in values.items()
+    }
+    for rank, theirs in enumerate(gather([mine])):
+        if differing := [key for key in mine if mine[key] != theirs.get(key)]:
+            raise InputError(f"{differing[0]} differs between processes {get_rank()} and {rank} of this run.")

@@ -28,4 +28,5 @@ class WarmupCosine:
                 group["lr"] = peak * (step + 1) / warmup
             else:
                 cosine = (1 + math.cos(math.pi * (step - warmup) / (length - warmup))) / 2
-                group["lr"] = self._min_lr + (peak - self._min_lr) * cosine
+                floor = min(self._min_lr, peak)  # the groups have different peaks
+                group["lr"] = floor + (peak - floor) * cosine
