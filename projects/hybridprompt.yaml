@@ -8,3 +8,4 @@ model:
 run:
   output_dir: output/hybridprompt
   max_epoch: 1
+  batch_size_train: 8

@@ -20,7 +20,7 @@ class Contender:
     trained: bool = True
 
 
-_BASELINE_RATES = (2e-5, 5e-5, 1e-4)
+_BASELINE_RATES = (3e-5, 1e-4)
 _TCF_RUN = {"max_epoch": 6}
 _KNOWN = {
     contender.name: contender

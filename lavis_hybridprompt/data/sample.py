@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 from lavis_hybridprompt.files import atomic_path, cache_folder, write_json
 
 _SIDE = 384
-_SCENES = {"train": 128, "val": 40}
+_SCENES = {"train": 64, "val": 32}
 _COLORS = {"red": "#e0201c", "green": "#1fa33a", "blue": "#1f4fe0", "yellow": "#f5d90a", "purple": "#8e24c9"}
 _SHAPES = ("circle", "square", "triangle")
 _SKIES = {"day": "#bfe3ff", "night": "#0b1030", "sunset": "#ff9b54"}

@@ -54,7 +54,8 @@ class HybridPromptSettings(ModelSettings):
     topic_classification: bool = True
     prompt_concatenation: bool = True
     soft_prompt_length: int = Field(4, ge=0, le=64)
-    negative_templates: NonNegativeInt = 4
+    negative_templates: NonNegativeInt = 1
+    """The paper's 4 give the same expected loss, since they are averaged, at twice the time."""
     training_topic: Literal["scheduled", "gold", "predicted"] = "scheduled"
     """Which topic fills the positive template in training; `scheduled` moves from gold to predicted."""
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from lavis_hybridprompt.pipeline.recipe_settings import RunSettings
 
 # Small data sets get more epochs, toward about this many questions seen.
-_QUESTIONS_TO_SEE = 4000
-_FEWEST_EPOCHS, _MOST_EPOCHS = 3, 8
+_QUESTIONS_TO_SEE = 3000
+_FEWEST_EPOCHS, _MOST_EPOCHS = 2, 8
 
 
 @dataclass(frozen=True)

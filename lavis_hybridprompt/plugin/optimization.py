@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -12,9 +13,9 @@ from torch.optim import AdamW, Optimizer
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.modeling.model import AnswerModel
 from lavis_hybridprompt.pipeline.recipe_settings import RunSettings
-from lavis_hybridprompt.plugin.distributed import add_up, gather
+from lavis_hybridprompt.plugin.distributed import add_up, collective, gather
 
-DEFAULT_RATES = {"adapters": 5e-4, "all": 5e-5, "prompts": 5e-4}
+DEFAULT_RATES = {"adapters": 2e-3, "all": 5e-5, "prompts": 2e-3}
 
 
 class Optimization:
@@ -66,14 +67,16 @@ class Optimization:
                 f"The loss or its gradient is not finite at step {step + 1}. Nothing of that step was saved. "
                 "Train into a new folder with a lower run.init_lr and run.head_lr."
             )
-        self.optimizer.step()
+        with collective() if self._sharded else nullcontext():
+            self.optimizer.step()
         self.optimizer.zero_grad()
         return {"total": means.pop("loss"), **means}
 
     def state(self) -> dict[str, Tensor]:
         """By parameter name. Every process must call this; only the main one gets the whole."""
         if self._sharded:
-            self.optimizer.consolidate_state_dict()  # type: ignore[attr-defined]
+            with collective():
+                self.optimizer.consolidate_state_dict()  # type: ignore[attr-defined]
         names = list(self._parameters)
         state = self.optimizer.state_dict()["state"] if is_main_process() else {}
         return {
