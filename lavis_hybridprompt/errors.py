@@ -11,5 +11,6 @@ class InputError(ValueError):
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """The end of an error message: the closest known name, or all of them."""
     choices = sorted(known)
-    close = get_close_matches(name, choices, n=1)
-    return f"did you mean '{close[0]}'?" if close else f"choose from: {', '.join(choices)}"
+    folded = {choice.casefold(): choice for choice in choices}
+    close = get_close_matches(name.casefold(), folded, n=1)
+    return f"did you mean '{folded[close[0]]}'?" if close else f"choose from: {', '.join(choices)}"

@@ -3,16 +3,21 @@
 import hashlib
 import logging
 from collections.abc import Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import Any, overload
 
 import torch
 
-from lavis_hybridprompt.api.files import Data, PathLike, check_predictions_output
+from lavis_hybridprompt.api.checks import (
+    check_page_output,
+    check_top_k,
+    checked_questions,
+    records_to_predict,
+)
+from lavis_hybridprompt.api.files import Data, PathLike
 from lavis_hybridprompt.data.answers import read_answer_list
 from lavis_hybridprompt.data.images import load_image
-from lavis_hybridprompt.data.predictions import check_submission, write_predictions
+from lavis_hybridprompt.data.predictions import write_predictions
 from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.data.regions import open_regions
 from lavis_hybridprompt.errors import InputError
@@ -27,11 +32,9 @@ from lavis_hybridprompt.pipeline.answering import BATCH_SIZE, answer_records, be
 from lavis_hybridprompt.pipeline.feature_cache import DEFAULT_GB
 from lavis_hybridprompt.pipeline.features import ImageLike, ImageLoader, identify_images
 from lavis_hybridprompt.pipeline.journal import journal_for
-from lavis_hybridprompt.pipeline.model_folder import MODELS, StoredModel
+from lavis_hybridprompt.pipeline.model_folder import StoredModel
 
 logger = logging.getLogger(__name__)
-
-MAX_TOP_K = 100
 
 
 def load(
@@ -52,14 +55,8 @@ def load(
     if model is None or (model == "base" and not Path(model).exists()):
         core: AnswerModel = HybridPrompt(HybridPromptSettings.parse(changes, "model"), Vocabulary.untrained())
     else:
-        core = build_stored(StoredModel.open(Path(model)), **changes)
+        core = StoredModel.open(Path(model)).build(**changes)
     return Answerer(core.to(target), candidates, regions)
-
-
-def build_stored(stored: StoredModel, **changes: object) -> AnswerModel:
-    if stored.settings.get("arch") not in MODELS:
-        import_module("lavis_hybridprompt.plugin")  # it registers LAVIS's own models
-    return stored.build(**changes)
 
 
 class Answerer:
@@ -71,7 +68,8 @@ class Answerer:
         model.check_can_answer()
         self.model = model.eval()
         self.candidates = None if candidates is None else list(dict.fromkeys(candidates))
-        self._regions = open_regions(Path(regions)) if regions else None
+        self._regions_file = Path(regions) if regions else None
+        self._regions = open_regions(self._regions_file) if self._regions_file else None
         self._images = ImageLoader(model, self._regions)
 
     @overload
@@ -84,8 +82,8 @@ class Answerer:
         self, image: ImageLike, questions: str | list[str], top_k: int = 1
     ) -> list[Answer] | list[list[Answer]]:
         """The `top_k` best answers to a question, or to each of several, best first."""
-        texts = [questions] if isinstance(questions, str) else list(questions)
-        _check_request(texts, top_k)
+        texts = checked_questions([questions] if isinstance(questions, str) else questions)
+        check_top_k(top_k)
         visual, ranked = self._see(image), []
         for start in range(0, len(texts), BATCH_SIZE):
             part = texts[start : start + BATCH_SIZE]
@@ -105,14 +103,8 @@ class Answerer:
         With `top_k`, rows also have scores. With `evalai`, the official file of test questions,
         the ids are first checked to make a valid submission.
         """
-        data, output = Data.of(data), Path(output)
-        _check_request((), 1 if top_k is None else top_k)
-        check_predictions_output(output, data.path, data.annotations, evalai)
-        records = data.records()
-        if evalai:
-            if top_k or output.suffix.lower() != ".json":
-                raise InputError("An EvalAI submission is a .json file without scores.")
-            check_submission([record.question_id for record in records], Path(evalai))
+        output = Path(output)
+        records = records_to_predict(Data.of(data), output, top_k, evalai)
         digests = identify_images(records, self._regions)
 
         with journal_for(output, self._identity(records, digests, top_k)) as journal:
@@ -127,7 +119,7 @@ class Answerer:
             return write_predictions(output, journal.rows())
 
     def evaluate(self, data: PathLike | Data) -> dict[str, Any]:
-        """`accuracy` from 0 to 100, its `metric` and 95% `interval`, and accuracy `by_type` and `by_topic`."""
+        """`accuracy` from 0 to 100, its `metric` and 95% `interval`, and `by_type` and `by_topic`."""
         from lavis_hybridprompt.plugin.scoring import choose_metric, score  # loads LAVIS
 
         records = Data.of(data).records(need_answers=True)
@@ -146,9 +138,8 @@ class Answerer:
         from lavis_hybridprompt.pipeline.explain import explain
         from lavis_hybridprompt.reports.explain_page import write_explain_page  # loads matplotlib
 
-        _check_request([question], 1)
-        if Path(output).suffix.lower() not in (".html", ".htm"):
-            raise InputError(f"{output}: the page's name must end in .html")
+        (question,) = checked_questions([question])
+        check_page_output(Path(output), image)
         if not isinstance(self.model, HybridPrompt):
             raise InputError(
                 f"explain shows HybridPrompt's prompts, and {self.model.settings.arch} has none."
@@ -172,14 +163,9 @@ class Answerer:
         digest = hashlib.sha256(repr((model.settings, model.vocabulary, self.candidates, top_k)).encode())
         for tensor in model.trained_state().values() if model.vocabulary.answers else ():
             digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+        if self._regions_file:  # its keys, unlike the digests of images, say nothing of the content
+            status = self._regions_file.stat()
+            digest.update(repr((self._regions_file.resolve(), status.st_size, status.st_mtime_ns)).encode())
         for record in records:
             digest.update(repr((record.question_id, digests[record.image], record.question)).encode())
         return digest.hexdigest()
-
-
-def _check_request(questions: Sequence[str], top_k: int) -> None:
-    if not 1 <= top_k <= MAX_TOP_K:
-        raise InputError(f"top-k must be between 1 and {MAX_TOP_K}, not {top_k}.")
-    for number, question in enumerate(questions, 1):
-        if not question.strip():
-            raise InputError(f"Question {number} is empty.")

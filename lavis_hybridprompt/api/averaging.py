@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lavis_hybridprompt.api.answerer import Answerer, build_stored
+from lavis_hybridprompt.api.answerer import Answerer
 from lavis_hybridprompt.api.files import Data, PathLike
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.pipeline.answering import choose_device
 from lavis_hybridprompt.pipeline.averaging import average_tensors, last_snapshots
-from lavis_hybridprompt.pipeline.model_folder import StoredModel, write_model
+from lavis_hybridprompt.pipeline.model_folder import StoredModel, check_unused, write_model
 
 
 def average(
-    models: Sequence[PathLike],
+    models: PathLike | Sequence[PathLike],
     output: PathLike,
     *,
-    last: Sequence[int] = (),
+    last: int | Sequence[int] = (),
     val: PathLike | Data | None = None,
     regions: PathLike | None = None,
 ) -> list[dict[str, Any]]:
@@ -25,8 +25,9 @@ def average(
     With several values of `last`, each is scored on `val` and the best is saved. One row for each.
     """
     output = Path(output)
-    if output.exists() and (output.is_file() or any(output.iterdir())):
-        raise InputError(f"{output} exists already. Choose another name.")
+    models = [models] if isinstance(models, str | Path) else models
+    last = [last] if isinstance(last, int) else last
+    check_unused(output)
     if last and len(models) != 1:
         raise InputError("--last takes one run.")
     if not last and len(models) < 2:
@@ -38,7 +39,7 @@ def average(
 
     rows: list[dict[str, Any]] = [{"models": len(group)} for group in groups]
     if val is not None:
-        model = build_stored(groups[0][0]).to(choose_device("auto"))
+        model = groups[0][0].build().to(choose_device("auto"))
         for row, group in zip(rows, groups, strict=True):
             model.load_trained_state(average_tensors(group), group[0].folder)
             report = Answerer(model, regions=regions).evaluate(val)

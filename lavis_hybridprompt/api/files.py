@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lavis_hybridprompt.data.predictions import check_prediction_path, read_predictions
+from lavis_hybridprompt.data.predictions import check_prediction_path, holds_predictions
 from lavis_hybridprompt.data.questions import read_records
 from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.errors import InputError
@@ -48,17 +48,11 @@ class Data:
 def check_predictions_output(output: Path, *inputs: PathLike | None) -> None:
     """Only earlier predictions may be replaced, and never those that are being read."""
     check_prediction_path(output)
-    if not output.exists():
-        return
-    if any(path and Path(path).exists() and output.samefile(path) for path in inputs):
-        raise InputError(f"{output} is also an input. Choose another name.")
-    if output.stat().st_size and (not _readable(read_predictions, output) or _readable(read_records, output)):
+    refuse_inputs(output, *inputs)
+    if output.exists() and output.stat().st_size and not holds_predictions(output):
         raise InputError(f"{output} exists and does not hold predictions. Choose another name.")
 
 
-def _readable(read: Any, path: Path) -> bool:
-    try:
-        read(path)
-    except InputError:
-        return False
-    return True
+def refuse_inputs(output: Path, *inputs: PathLike | None) -> None:
+    if output.exists() and any(path and Path(path).exists() and output.samefile(path) for path in inputs):
+        raise InputError(f"{output} is also an input. Choose another name.")

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from lavis_hybridprompt.api.files import Data, PathLike
-from lavis_hybridprompt.pipeline.recipe import Recipe
-from lavis_hybridprompt.plugin.launch import run_recipe
+from lavis_hybridprompt.errors import InputError
+from lavis_hybridprompt.pipeline.shipped import or_shipped
 
 
 def train(
@@ -26,10 +26,22 @@ def train(
 
     Without `val`, validation images are held out of `data`. `options` are a recipe's `key=value` pairs.
     """
+    if Path(output).is_file():
+        raise InputError(f"{output} is a file, and a run needs a folder.")
+    # torch and then LAVIS take seconds to load, so whatever can be refused without them comes first.
+    for split in filter(None, (data, val)):
+        Data.of(split).records(need_answers=True)
+
+    from lavis_hybridprompt.pipeline.recipe import Recipe
+
     layer = data_layer(
         {"train": data, "val": val}, shots, seed, answers=answers, topics=topics, regions=regions
     )
-    return run_recipe(Recipe.read(Path(recipe) if recipe else None, options, layer), Path(output))
+    settings = Recipe.read(Path(recipe) if recipe else None, options, layer)
+
+    from lavis_hybridprompt.plugin.launch import run_recipe
+
+    return run_recipe(settings, Path(output))
 
 
 def data_layer(
@@ -46,7 +58,7 @@ def data_layer(
     given = {
         "shots": shots,
         "answers": answers,
-        "topics": topics,
+        "topics": topics and or_shipped(topics),
         "regions": regions and {"storage": regions},
     }
     dataset = {"build_info": {"annotations": annotations}} | {k: v for k, v in given.items() if v is not None}

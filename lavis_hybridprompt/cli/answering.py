@@ -1,4 +1,8 @@
-"""Commands that answer. Each imports what it needs when it runs, so that `--help` is instant."""
+"""Commands that answer.
+
+Each imports what it needs when it runs, so that `--help` is instant, and checks its input before it loads
+a model.
+"""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -16,6 +20,7 @@ def prompt_options(parser: ArgumentParser) -> None:
 
 def prompt(args: Namespace) -> None:
     """Rewrite questions as cloze statements."""
+    from lavis_hybridprompt.api.checks import checked_questions
     from lavis_hybridprompt.prompts.cloze import to_cloze
 
     questions = args.questions
@@ -28,7 +33,7 @@ def prompt(args: Namespace) -> None:
             ]
         except UnicodeDecodeError:
             raise InputError("The standard input is not UTF-8 text.") from None
-    clozes = [(question, to_cloze(question)) for question in questions]
+    clozes = list(zip(questions, map(to_cloze, checked_questions(questions)), strict=True))
     if args.json:
         show_json(
             [{"question": question, "cloze": cloze.text, "rule": cloze.rule} for question, cloze in clozes]
@@ -47,6 +52,13 @@ def ask_options(parser: ArgumentParser) -> None:
 
 def ask(args: Namespace) -> None:
     """Answer questions about one image."""
+    from lavis_hybridprompt.api.checks import check_top_k, checked_questions
+    from lavis_hybridprompt.data.images import load_image
+
+    checked_questions(args.questions)
+    check_top_k(args.top_k)
+    if not args.regions:
+        load_image(args.image)
     ranked = zip(
         args.questions, arguments.answerer_of(args).ask(args.image, args.questions, args.top_k), strict=True
     )
@@ -75,13 +87,11 @@ def predict_options(parser: ArgumentParser) -> None:
 
 def predict(args: Namespace) -> None:
     """Answer a file of questions."""
-    from lavis_hybridprompt.api.files import check_predictions_output
+    from lavis_hybridprompt.api.checks import records_to_predict
 
-    check_predictions_output(args.output, args.answers)
-    evalai = args.data if args.evalai is True else args.evalai
-    arguments.answerer_of(args).predict(
-        arguments.data_of(args, args.data), args.output, top_k=args.top_k, evalai=evalai
-    )
+    data, evalai = arguments.data_of(args, args.data), args.data if args.evalai is True else args.evalai
+    records_to_predict(data, args.output, args.top_k, evalai)
+    arguments.answerer_of(args).predict(data, args.output, top_k=args.top_k, evalai=evalai)
     show(str(args.output))
 
 
@@ -98,13 +108,13 @@ def evaluate(args: Namespace) -> None:
     from lavis_hybridprompt.reports.accuracy import accuracy_table
 
     data = arguments.data_of(args, args.data)
-    if args.predictions and (args.model or args.answers):
-        raise InputError("--predictions scores a file, so it takes no --model or --answers.")
-    report = (
-        evaluate_predictions(data, args.predictions)
-        if args.predictions
-        else arguments.answerer_of(args).evaluate(data)
-    )
+    if not args.predictions:
+        data.records(need_answers=True)
+        report = arguments.answerer_of(args).evaluate(data)
+    elif args.model or args.answers or args.regions:
+        raise InputError("--predictions scores a file, so it takes no --model, --answers or --regions.")
+    else:
+        report = evaluate_predictions(data, args.predictions)
     if args.json:
         show_json(report)
     else:
@@ -120,5 +130,11 @@ def explain_options(parser: ArgumentParser) -> None:
 
 def explain(args: Namespace) -> None:
     """Show the prompts, topics and attention behind an answer."""
+    from lavis_hybridprompt.api.checks import check_page_output, checked_questions
+    from lavis_hybridprompt.data.images import load_image
+
+    checked_questions([args.question])
+    check_page_output(args.output, args.image)
+    load_image(args.image)
     arguments.answerer_of(args).explain(args.image, args.question, args.output)
     show(str(args.output))

@@ -1,5 +1,6 @@
 """Results go to stdout; logs and errors go to stderr, with no traceback for a user's mistake."""
 
+import io
 import json
 import logging
 import os
@@ -27,6 +28,8 @@ def console() -> Iterator[None]:
     logger.propagate = False
     # LAVIS's pinned dependencies warn on import about torch features that our runs do not use.
     warnings.filterwarnings("ignore", category=FutureWarning, module="fairscale|torch|timm|transformers")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal's encoding may lack a letter of an answer
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         yield
         sys.stdout.flush()

@@ -19,8 +19,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
     args = parser.parse_args(arguments)
     with console():
         from lavis_hybridprompt.pipeline.recipe import Recipe
-        from lavis_hybridprompt.plugin.launch import run_recipe
 
-        metrics = run_recipe(Recipe.read(args.cfg_path, args.options))
+        recipe = Recipe.read(args.cfg_path, args.options)
+        if recipe.data.if_missing:
+            recipe.data.check_files_exist()
+
+        from lavis_hybridprompt.plugin.launch import (
+            run_recipe,
+        )  # loads LAVIS, so a bad recipe is refused first
+
+        metrics = run_recipe(recipe)
         if os.environ.get("RANK", "0") == "0":
             show_json({key: value for key, value in metrics.items() if key not in ("counts", "by_topic")})

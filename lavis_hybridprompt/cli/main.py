@@ -1,11 +1,14 @@
 """The `hybridprompt` command."""
 
+import re
 import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
+from itertools import takewhile
 
 from lavis_hybridprompt.cli import answering, tools, training
 from lavis_hybridprompt.cli.console import console
+from lavis_hybridprompt.errors import did_you_mean
 
 _COMMANDS = [
     (answering.prompt, answering.prompt_options),
@@ -35,8 +38,21 @@ def main(arguments: Sequence[str] | None = None) -> None:
         add_options(command)
     # Only a command's own parser can take positional words that follow options.
     if words and words[0] in commands.choices:
-        args = commands.choices[words[0]].parse_intermixed_args(words[1:])
+        command = commands.choices[words[0]]
+        _refuse_unknown_options(command, words[1:])
+        args = command.parse_intermixed_args(words[1:])
+    elif words and not words[0].startswith("-"):
+        parser.error(f"unknown command '{words[0]}'; {did_you_mean(words[0], commands.choices)}")
     else:
         args = parser.parse_args(words)
     with console():
         args.run(args)
+
+
+def _refuse_unknown_options(command: ArgumentParser, words: Sequence[str]) -> None:
+    """argparse would guess at an abbreviation, or blame a missing argument for a misspelt one."""
+    known = [name for action in command._actions for name in action.option_strings if name.startswith("--")]
+    for word in takewhile(lambda word: word != "--", words):
+        name = word.partition("=")[0]
+        if re.fullmatch(r"--[\w-]+", name) and name not in known:
+            command.error(f"unknown option '{name}'; {did_you_mean(name, known)}")

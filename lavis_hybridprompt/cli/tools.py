@@ -5,6 +5,7 @@ from pathlib import Path
 
 from lavis_hybridprompt.cli import arguments
 from lavis_hybridprompt.cli.console import show, show_json
+from lavis_hybridprompt.errors import InputError
 
 
 def regions_options(parser: ArgumentParser) -> None:
@@ -25,16 +26,12 @@ def regions_options(parser: ArgumentParser) -> None:
 def regions(args: Namespace) -> None:
     """Detect regions in images, or convert another detector's features."""
     from lavis_hybridprompt.data.regions import open_regions
-    from lavis_hybridprompt.modeling.region_encoder import RegionEncoder
-    from lavis_hybridprompt.modeling.settings import TCFSettings
-    from lavis_hybridprompt.pipeline.answering import choose_device
     from lavis_hybridprompt.pipeline.region_store import convert_regions, extract_regions, holds_images
 
     if holds_images(args.source):
-        encoder = RegionEncoder(args.detector or TCFSettings().detector, "auto").to(
-            choose_device(args.device)
-        )
-        count = extract_regions(args.source, args.output, encoder)
+        if args.sizes or args.tag_names:
+            raise InputError(f"--sizes and --tag-names go with features, but {args.source} holds images.")
+        count = extract_regions(args.source, args.output, args.detector, args.device)
     else:
         source = open_regions(args.source, sizes=args.sizes, tag_names=args.tag_names, detector=args.detector)
         count = convert_regions(source, args.output)

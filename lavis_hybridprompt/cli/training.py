@@ -46,13 +46,8 @@ def train(args: Namespace) -> None:
         show_json(metrics)
     else:
         change = f"{metrics['accuracy_before']:.2f} before training, {metrics['accuracy']:.2f} after"
-        show(
-            "\n".join(
-                filter(
-                    None, [f"{metrics['metric']}: {change}", metrics.get("note"), f"{args.output / 'best'}"]
-                )
-            )
-        )
+        lines = [f"{metrics['metric']}: {change}", metrics.get("note"), str(args.output / "best")]
+        show("\n".join(filter(None, lines)))
 
 
 def _add_contest(parser: ArgumentParser) -> None:
@@ -65,10 +60,13 @@ def _add_contest(parser: ArgumentParser) -> None:
 
 
 def _contest(args: Namespace, function: str, **own: object) -> None:
-    from lavis_hybridprompt.api import comparison
+    data, val, test = (path and arguments.data_of(args, path) for path in (args.data, args.val, args.test))
+    for split in filter(None, (data, val, test)):
+        split.records(need_answers=True)
+
+    from lavis_hybridprompt.api import comparison  # loads LAVIS, so bad files are refused first
     from lavis_hybridprompt.reports.comparison import comparison_table
 
-    data, val, test = (path and arguments.data_of(args, path) for path in (args.data, args.val, args.test))
     given = {name: value for name, value in own.items() if value is not None}
     rows = getattr(comparison, function)(data, val, args.output, test=test, **given, **_shared(args))
     if args.json:

@@ -15,6 +15,8 @@ from lavis_hybridprompt.text import answer_key
 
 def commonest_answer(answers: Sequence[str]) -> str:
     """The most frequent answer, in its most frequent spelling. Ties go to the earliest."""
+    if 2 * answers.count(answers[0]) > len(answers):  # most rows, and several times quicker
+        return answers[0]
     keys = list(map(answer_key, answers))
     winner = max(dict.fromkeys(keys), key=keys.count)
     spellings = [answer for answer, key in zip(answers, keys, strict=True) if key == winner]

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -81,9 +81,15 @@ def file_digest(path: str | Path) -> str:
 
 def check_images(records: Sequence[Record]) -> dict[str, str]:
     """Decode each distinct image once and return its digest by path, or report all the bad ones together."""
-    first_use: dict[str, Record] = {}
+    first_use: dict[str, str] = {}
     for record in records:
-        first_use.setdefault(record.image, record)
+        if record.image not in first_use:
+            first_use[record.image] = f"{record.where}: "
+    return check_image_files(first_use)
+
+
+def check_image_files(first_use: Mapping[str, str]) -> dict[str, str]:
+    """The same for paths, each with the start of its line in the error."""
     digests, faults = {}, {}
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         outcomes = zip(first_use, pool.map(_check, first_use), strict=True)
@@ -96,9 +102,7 @@ def check_images(records: Sequence[Record]) -> dict[str, str]:
         return digests
 
     lines = [f"{len(faults):,} of {len(first_use):,} images cannot be used:"]
-    lines += [
-        f"  {first_use[path].where}: {path}: {faults[path]}" for path in list(faults)[:MAX_LISTED_FAULTS]
-    ]
+    lines += [f"  {first_use[path]}{path}: {faults[path]}" for path in list(faults)[:MAX_LISTED_FAULTS]]
     if len(faults) > MAX_LISTED_FAULTS:
         lines.append(f"  and {len(faults) - MAX_LISTED_FAULTS:,} more")
     if not digests and set(faults.values()) == {_MISSING}:

@@ -12,11 +12,12 @@ from typing import TextIO
 from lavis_hybridprompt.data.cells import as_id, as_text
 from lavis_hybridprompt.data.official import official_split
 from lavis_hybridprompt.data.records import QuestionId, Record
-from lavis_hybridprompt.data.tables import is_delimited, read_table
+from lavis_hybridprompt.data.tables import column_names, is_delimited, read_table
 from lavis_hybridprompt.data.text_files import brief, row_error
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.files import atomic_path
 
+_NEEDED = ("question_id", "answer")
 # What a spreadsheet would run. Leading apostrophes match too, so that adding one can always be undone.
 _FORMULA = re.compile(r"'*(?:[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(?:\.[0-9]+)?")
@@ -26,11 +27,24 @@ def check_prediction_path(path: Path) -> None:
     """Refuse a path that cannot take predictions, before the work of making them."""
     if path.suffix.lower() not in _WRITERS:
         raise InputError(f"{path}: the name must end in one of {', '.join(_WRITERS)}")
+    check_writable(path)
+
+
+def check_writable(path: Path) -> None:
     if path.is_dir():
         raise InputError(f"{path}: this is a folder; name a file")
     nearest = next(parent for parent in path.absolute().parents if parent.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise InputError(f"{path}: {nearest} is not a folder that can be written to")
+
+
+def holds_predictions(path: Path) -> bool:
+    """Whether the file has only the columns that we write. Any other one may be someone's data."""
+    try:
+        names = set(column_names(path, _NEEDED))
+    except InputError:
+        return False
+    return set(_NEEDED) <= names <= {*_NEEDED, "score", "answers"}
 
 
 def write_predictions(path: Path, rows: Iterable[Mapping[str, object]]) -> int:
@@ -41,7 +55,7 @@ def write_predictions(path: Path, rows: Iterable[Mapping[str, object]]) -> int:
 
 
 def read_predictions(path: Path) -> dict[QuestionId, str]:
-    columns = {"question_id": ["question_id"], "answer": ["answer"]}
+    columns = {name: [name] for name in _NEEDED}
     delimited = is_delimited(path)
     predictions: dict[QuestionId, str] = {}
     row_of_id: dict[str, int] = {}

@@ -57,6 +57,11 @@ def read_table(
         raise MissingColumnError(path, number, column, columns[column][0], names)
 
 
+def column_names(path: Path, likely: Sequence[str]) -> tuple[str, ...]:
+    """Those of the first row. `likely` names help to find a header."""
+    return next((names for _, names, _ in _read_rows(path, {"": likely})), ())
+
+
 def _read_rows(path: Path, columns: Mapping[str, Sequence[str]]) -> Iterator[Row]:
     suffix = path.suffix.lower()
     if suffix == ".json":

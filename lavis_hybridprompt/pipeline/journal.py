@@ -19,9 +19,11 @@ class Journal:
         file.seek(0)
         end = len(header) if file.readline() == header else 0
         for line in file if end else ():
-            if not line.endswith(b"\n") or not line.split()[0].isdigit():
+            try:
+                place, _ = json.loads(line[: line.index(b"\n")])
+            except (ValueError, TypeError):  # cut short, or garbled by a power cut
                 break
-            self._offsets[int(line.split()[0])] = end
+            self._offsets[place] = end
             end += len(line)
         file.truncate(end)
         if not end:
@@ -30,16 +32,19 @@ class Journal:
     def __contains__(self, place: int) -> bool:
         return place in self._offsets
 
+    def __len__(self) -> int:
+        return len(self._offsets)
+
     def add(self, place: int, row: dict[str, Any]) -> None:
         self._offsets[place] = self._file.seek(0, 2)
-        self._file.write(f"{place} {json.dumps(row)}\n".encode())
+        self._file.write(f"{json.dumps([place, row])}\n".encode())
         self._file.flush()
 
     def rows(self) -> Iterator[dict[str, Any]]:
         """In order of place, read back one at a time."""
         for place in sorted(self._offsets):
             self._file.seek(self._offsets[place])
-            yield json.loads(self._file.readline().split(maxsplit=1)[1])
+            yield json.loads(self._file.readline())[1]
 
 
 @contextmanager
@@ -48,10 +53,19 @@ def journal_for(output: Path, identity: str) -> Iterator[Journal]:
     output.parent.mkdir(parents=True, exist_ok=True)
     path, lock = (output.with_name(f".{output.name}.{suffix}") for suffix in ("partial", "lock"))
     try:
-        with FileLock(lock, timeout=0):
-            with path.open("ab+") as file:
-                yield Journal(file, identity)
-            path.unlink()
+        held = FileLock(lock).acquire(timeout=0)
     except Timeout:
         raise InputError(f"Another process is writing {output} right now.") from None
-    lock.unlink(missing_ok=True)
+    worth_keeping = True
+    try:
+        with held, path.open("ab+") as file:
+            journal = Journal(file, identity)
+            try:
+                yield journal
+            finally:
+                worth_keeping = len(journal) > 0
+            worth_keeping = False
+    finally:
+        if not worth_keeping:
+            path.unlink(missing_ok=True)
+            lock.unlink(missing_ok=True)

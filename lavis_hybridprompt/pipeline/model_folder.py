@@ -3,9 +3,11 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
 from torch import Tensor
 
 from lavis_hybridprompt.errors import InputError, did_you_mean
@@ -25,6 +27,8 @@ MODELS: dict[str, type[AnswerModel]] = {"hybrid_prompt": HybridPrompt, "tcf": TC
 
 
 def model_class(arch: object) -> type[AnswerModel]:
+    if str(arch) not in MODELS:
+        import_module("lavis_hybridprompt.plugin")  # only now, since our own models do without LAVIS
     if not isinstance(arch, str) or arch not in MODELS:
         raise InputError(f"model.arch: unknown '{arch}'; {did_you_mean(str(arch), MODELS)}")
     return MODELS[arch]
@@ -47,12 +51,9 @@ class StoredModel:
         try:
             config = read_json(folder / CONFIG)
             check_format(config["format"], folder)
-            answers, topics = read_json(folder / ANSWERS), read_json(folder / TOPICS)
-            library = SampleLibrary({topic: tuple(samples) for topic, samples in topics["samples"].items()})
-            vocabulary = Vocabulary(tuple(answers), tuple(topics["answer_topics"]), library)
-            return cls(folder, dict(config["model"]), vocabulary)
-        except (KeyError, TypeError, AttributeError) as error:
-            raise InputError(f"{folder} is not a model folder of this package ({error!r}).") from error
+            return cls(folder, {**config["model"]}, _read_vocabulary(folder))
+        except (KeyError, TypeError, AttributeError, ValidationError) as error:
+            raise InputError(f"{folder} is damaged, or is not a model folder of this package.") from error
 
     def tensors(self) -> dict[str, Tensor]:
         return read_tensors(self.folder / WEIGHTS)[0]
@@ -66,6 +67,23 @@ class StoredModel:
         model = model_type(settings, self.vocabulary)
         model.load_trained_state(self.tensors(), self.folder / WEIGHTS)
         return model
+
+
+def _read_vocabulary(folder: Path) -> Vocabulary:
+    texts, topics = TypeAdapter(tuple[str, ...]).validate_python, read_json(folder / TOPICS)
+    answers, answer_topics = texts(read_json(folder / ANSWERS)), texts(topics["answer_topics"])
+    if len(answers) != len(answer_topics):
+        raise InputError(
+            f"{folder / ANSWERS} has {len(answers)} answers, but the model was trained with "
+            f"{len(answer_topics)}. Restore it; --answers gives a model other candidates."
+        )
+    library = SampleLibrary({topic: texts(samples) for topic, samples in topics["samples"].items()})
+    return Vocabulary(answers, answer_topics, library)
+
+
+def check_unused(folder: Path) -> None:
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists already. Choose another name.")
 
 
 def save_model(model: AnswerModel, folder: Path) -> None:
@@ -94,5 +112,5 @@ def check_format(version: object, origin: Path) -> None:
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{path} is missing or damaged ({error}).") from error

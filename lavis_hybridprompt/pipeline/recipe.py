@@ -1,24 +1,28 @@
 """Reading a recipe: YAML in LAVIS's layout, with `extends`, options, and no key left unchecked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from lavis_hybridprompt.data.sample import sample_location
 from lavis_hybridprompt.data.text_files import open_text
-from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.modeling.settings import ModelSettings
+from lavis_hybridprompt.errors import InputError, did_you_mean
+from lavis_hybridprompt.modeling.model import BackboneModel
+from lavis_hybridprompt.modeling.settings import HybridPromptSettings, ModelSettings
 from lavis_hybridprompt.pipeline.model_folder import StoredModel, model_class
 from lavis_hybridprompt.pipeline.recipe_settings import DataSettings, RunSettings
+from lavis_hybridprompt.pipeline.shipped import or_shipped
 from lavis_hybridprompt.schema import Settings
 
 DATASET = "coco_vqa"
 _LARGEST_RECIPE = 100_000
+_MOST_VALUES = 10_000
 
 
 class _Datasets(Settings):
@@ -51,13 +55,14 @@ class Recipe:
         try:
             parts = [
                 _literal({"model": {}, "run": {}, "sample": sample_location()}),
-                *(_read_yaml(path, ()) if path else ()),
+                *(_read_yaml(or_shipped(path), ()) if path else ()),
             ]
             merged = OmegaConf.merge(*parts)
             if any("datasets" in layer for layer in layers):
-                merged.pop("datasets", None)  # type: ignore[call-arg]
+                cast(DictConfig, merged).pop("datasets", None)
             merged = OmegaConf.merge(merged, *map(_literal, layers), *map(_option, options))
-            sections = _Sections.parse(OmegaConf.to_container(merged, resolve=True), "")
+            values = OmegaConf.to_container(merged, resolve=True)
+            sections = _Sections.parse(values, "", _all_keys())
             model, checkpoint = read_model_section(sections.model)
         except (OmegaConfBaseException, TypeError) as error:
             raise InputError(f"{where}{str(error).splitlines()[0]}") from None
@@ -72,31 +77,57 @@ def read_model_section(section: Mapping[str, Any]) -> tuple[ModelSettings, Store
     folder = values.pop("checkpoint", None)
     stored = StoredModel.open(Path(str(folder)).expanduser()) if folder else None
     values = {"arch": "hybrid_prompt", **(stored.settings if stored else {}), **values}
-    return model_class(values["arch"]).settings_class.parse(values, "model"), stored
+    kind = model_class(values["arch"])
+    settings = kind.settings_class.parse(values, "model", ["model.checkpoint", *_Sections.dotted_keys()])
+    if issubclass(kind, BackboneModel) and settings.model_type != "base":
+        hint = did_you_mean(settings.model_type, ["base"])
+        raise InputError(f"model.model_type: unknown '{settings.model_type}'; {hint}")
+    return settings, stored
+
+
+def _all_keys() -> list[str]:
+    return [
+        "extends",
+        "model.checkpoint",
+        *HybridPromptSettings.dotted_keys("model."),
+        *_Sections.dotted_keys(),
+    ]
 
 
 def _read_yaml(path: Path, including: tuple[Path, ...]) -> list[DictConfig]:
     if path.resolve() in including:
         raise InputError(f"{path} extends itself")
     with open_text(path) as file:
-        text = file.read(_LARGEST_RECIPE + 1)
+        text = file.read(_LARGEST_RECIPE + 1).replace("\xa0", " ")  # as pasted from a web page
     if len(text) > _LARGEST_RECIPE:
         raise InputError(f"{path}: a recipe has at most {_LARGEST_RECIPE:,} characters")
     try:
-        if not isinstance(yaml.compose(text), yaml.MappingNode):
-            raise InputError(f"{path}: a recipe holds the sections model, datasets and run")
+        root = yaml.compose(text)
+        if not isinstance(root, yaml.MappingNode):
+            raise InputError("a recipe holds the sections model, datasets and run")
+        if next(islice(_nodes(root), _MOST_VALUES, None), None):  # aliases of aliases grow exponentially
+            raise InputError(f"a recipe has at most {_MOST_VALUES:,} values")
         config = OmegaConf.create(text)
+    except (ValueError, OmegaConfBaseException) as error:
+        raise InputError(f"{path}: {str(error).splitlines()[0]}") from None
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         line = f"line {mark.line + 1}: " if mark else ""
         raise InputError(f"{path}: {line}{getattr(error, 'problem', 'not valid YAML')}") from None
     assert isinstance(config, DictConfig)
+    for section, value in config.items_ex(resolve=False):
+        if value is None:  # all its lines are commented out
+            del config[section]
     bases = config.pop("extends", [])
-    names = [bases] if isinstance(bases, str) else bases
-    return [
-        *(part for name in names for part in _read_yaml(path.parent / name, (*including, path.resolve()))),
-        config,
-    ]
+    names = bases if isinstance(bases, ListConfig | list) else [bases]
+    files = [or_shipped(str(name), path.parent) for name in names]
+    return [*(part for file in files for part in _read_yaml(file, (*including, path.resolve()))), config]
+
+
+def _nodes(node: yaml.Node) -> Iterator[yaml.Node]:
+    yield node
+    for entry in () if isinstance(node, yaml.ScalarNode) else node.value:
+        yield from _nodes(entry[1] if isinstance(node, yaml.MappingNode) else entry)
 
 
 def _option(option: str) -> DictConfig:
@@ -104,7 +135,7 @@ def _option(option: str) -> DictConfig:
         raise InputError(f"the option '{option}' is not of the form key=value")
     try:
         return OmegaConf.from_dotlist([option])
-    except yaml.YAMLError:
+    except (yaml.YAMLError, ValueError, RecursionError):
         raise InputError(f"the value in '{option}' is not valid YAML; put it in quotes") from None
 
 

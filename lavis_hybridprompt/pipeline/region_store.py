@@ -3,29 +3,32 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from lavis_hybridprompt.data.images import check_images, load_image
-from lavis_hybridprompt.data.records import Record
+from lavis_hybridprompt.data.images import check_image_files, load_image
 from lavis_hybridprompt.data.regions import Regions, RegionSource, write_store
 from lavis_hybridprompt.data.regions.names import IMAGE_SUFFIX
+from lavis_hybridprompt.data.regions.store import refuse_existing
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.modeling.region_encoder import RegionEncoder
-from lavis_hybridprompt.pipeline.answering import progress
+from lavis_hybridprompt.modeling.settings import TCFSettings
+from lavis_hybridprompt.pipeline.answering import choose_device, progress
 
 
 def holds_images(source: Path) -> bool:
     """False for feature files, and for a folder of them."""
-    return not any(source.glob("*.npy")) if source.is_dir() else bool(IMAGE_SUFFIX.search(source.name))
+    return not any(source.rglob("*.npy")) if source.is_dir() else bool(IMAGE_SUFFIX.search(source.name))
 
 
-def extract_regions(images: Path, store: Path, encoder: RegionEncoder) -> int:
+def extract_regions(images: Path, store: Path, detector: str | None, device: str) -> int:
+    refuse_existing(store)
     root = images if images.is_dir() else images.parent
     found = sorted(images.rglob("*")) if images.is_dir() else [images]
-    paths = [path for path in found if IMAGE_SUFFIX.search(path.name) and not path.name.startswith(".")]
+    paths = [path for path in found if IMAGE_SUFFIX.search(path.name) and _is_shown(path.relative_to(root))]
     if not paths:
         raise InputError(f"{images} holds no images.")
+    check_image_files(dict.fromkeys(map(str, paths), ""))
+    encoder = RegionEncoder(detector or TCFSettings().detector, "auto").to(choose_device(device))
 
     def detected() -> Iterator[tuple[str, Regions]]:
-        check_images([Record(n, str(path), "", source=str(images), row=n) for n, path in enumerate(paths, 1)])
         with progress(len(paths), "Detecting", unit="image") as bar:
             for path in paths:
                 (visual,) = encoder(encoder.preprocessing(load_image(path))[None])
@@ -35,6 +38,11 @@ def extract_regions(images: Path, store: Path, encoder: RegionEncoder) -> int:
                 bar.update()
 
     return write_store(store, encoder.source, detected())
+
+
+def _is_shown(path: Path) -> bool:
+    """Hidden files and folders hold thumbnails and notebooks' copies."""
+    return not any(part.startswith(".") for part in path.parts)
 
 
 def convert_regions(source: RegionSource, store: Path) -> int:

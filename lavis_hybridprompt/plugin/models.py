@@ -18,12 +18,14 @@ from lavis_hybridprompt.modeling.model import AnswerModel
 from lavis_hybridprompt.modeling.vocabulary import Vocabulary
 from lavis_hybridprompt.pipeline.features import run_encoder
 from lavis_hybridprompt.pipeline.labels import make_label
-from lavis_hybridprompt.pipeline.model_folder import StoredModel, model_class
+from lavis_hybridprompt.pipeline.model_folder import StoredModel, check_unused, model_class, save_model
 from lavis_hybridprompt.pipeline.recipe import read_model_section
 from lavis_hybridprompt.plugin.processors import ImageProcessor
 from lavis_hybridprompt.prompts.topics import Topics
 
 _ZOO = Path(__file__).with_name("zoo")
+# What LAVIS's VQA task passes to steer a beam search or prune candidates. An exact search needs neither.
+_SEARCH_OPTIONS = ("inference_method", "num_beams", "max_len", "min_len", "num_ans_candidates")
 
 
 class PluginModel(BaseModel):
@@ -46,12 +48,15 @@ class PluginModel(BaseModel):
 
     @classmethod
     def from_config(cls, cfg: Any = None) -> "PluginModel":
-        section = OmegaConf.to_container(OmegaConf.create(cfg or {}), resolve=True)
-        assert isinstance(section, dict)
+        """A recipe's `model:` section. A new model's `answers`, a list, are those that its heads learn."""
+        section: Any = OmegaConf.to_container(OmegaConf.create(cfg or {}), resolve=True)
+        answers = _answer_list(section.pop("answers", None), "answers") or ()
         settings, stored = read_model_section({"arch": cls.arch, **section})
-        if stored:
-            return cls(stored.build(**settings.model_dump()))
-        return cls(model_class(settings.arch)(settings, Vocabulary.untrained()))
+        if stored is None:
+            return cls(model_class(settings.arch)(settings, Vocabulary.untrained(answers)))
+        if answers:
+            raise InputError("A checkpoint brings its own answers.")
+        return cls(stored.build(**settings.model_dump()))
 
     def load_checkpoint(self, url_or_filename: str | Path) -> None:
         """Become the model in a model folder or run, whatever its backbone and answers."""
@@ -59,6 +64,11 @@ class PluginModel(BaseModel):
         if stored.settings.get("arch") != self.arch:
             raise InputError(f"{stored.folder} holds a {stored.settings.get('arch')} model, not {self.arch}.")
         self.core = stored.build().to(self.device).train(self.training)
+
+    def save_checkpoint(self, folder: str | Path) -> None:
+        """Write a new model folder, for a model trained in a loop of one's own."""
+        check_unused(Path(folder))
+        save_model(self.core, Path(folder))
 
     @property
     def device(self) -> torch.device:
@@ -80,15 +90,27 @@ class PluginModel(BaseModel):
         return {"loss": torch.stack(list(losses.values())).sum(), **losses}
 
     def predict_answers(
-        self, samples: Mapping[str, Any], answer_list: Sequence[str] | None = None, **search_options: object
+        self,
+        samples: Mapping[str, Any],
+        *,
+        answer_list: Sequence[str] | None = None,
+        prompt: str = "",
+        **search_options: object,
     ) -> list[str]:
-        """One answer for each question. The search is exact, so LAVIS's beam and pruning options do nothing."""
+        """One answer for each question, out of `answer_list` or else the model's own."""
+        for name in sorted(search_options.keys() - _SEARCH_OPTIONS):
+            raise InputError(
+                f"unknown option '{name}'; {did_you_mean(name, ['answer_list', *_SEARCH_OPTIONS])}"
+            )
+        if prompt:
+            raise InputError("prompt is not supported: this model builds its own input from the question.")
+        candidates = _answer_list(answer_list, "answer_list")
         self.core.check_can_answer()
         training = self.training  # LAVIS's loaders leave it on by default
         try:
             if training:
                 self.eval()
-            return self.core.best(self._questions(samples), answer_list)
+            return self.core.best(self._questions(samples), candidates)
         finally:
             if training:
                 self.train()
@@ -115,7 +137,7 @@ class PluginModel(BaseModel):
     def _labels(self, samples: Mapping[str, Any]) -> list[Label]:
         vocabulary, topics = self.core.vocabulary, Topics.builtin()
         if not vocabulary.answers and not self.core.can_answer:
-            raise InputError("This model has no answer list to train on. `hybridprompt train` builds one.")
+            raise InputError("This model has no answer list to train on. Give from_config some `answers`.")
         answers = zip(samples["answer"], samples["weight"].tolist(), strict=True)
         labels = []
         for question, count in zip(samples["text_input"], samples["n_answers"].tolist(), strict=True):
@@ -129,8 +151,16 @@ class PluginModel(BaseModel):
         return labels
 
 
+def _answer_list(answers: Sequence[str] | None, name: str) -> list[str] | None:
+    if answers is None:
+        return None
+    if isinstance(answers, str) or not all(isinstance(answer, str) for answer in answers):
+        raise InputError(f"{name} must be a list of strings.")
+    return list(dict.fromkeys(answers))
+
+
 def _distinct(pixels: Tensor) -> tuple[list[int], list[int]]:
-    """LAVIS repeats an image for each of its questions. The first of each, and every image's place among those."""
+    """LAVIS repeats an image for each question. The first of each, and every image's place among those."""
     firsts: list[int] = []
     places, sums = [], pixels.flatten(1)[:, ::97].sum(1).tolist()
     for row, image in enumerate(pixels):

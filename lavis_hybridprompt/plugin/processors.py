@@ -16,9 +16,8 @@ from lavis_hybridprompt.pipeline.features import ImageLike
 class ImageProcessor(BaseProcessor):
     """Takes a path, or a PIL image in any mode."""
 
-    def __init__(
-        self, preprocessing: Preprocessing
-    ) -> None:  # the base stores a lambda, which workers cannot pickle
+    def __init__(self, preprocessing: Preprocessing) -> None:
+        # The base's constructor stores a lambda, which workers cannot pickle.
         self.preprocessing = preprocessing
 
     def __call__(self, item: ImageLike) -> Tensor:

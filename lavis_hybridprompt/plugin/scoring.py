@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
@@ -25,8 +25,7 @@ from lavis_hybridprompt.text import answer_key
 
 _ANNOTATORS = 10
 _FEWEST_FOR_FULL_MARKS = 4
-_STOCK_CHUNK = 10_000
-_SIGNS = re.compile(r"(?<![\w+-])-(?=\.?\d)|(?<=\w)[+-]+(?![\w+-])")
+_SIGNS = re.compile(r"(?<![\w+-])-(?=\.?\d)|(?<=\w)[+-]+(?![\w+-])|[<>]=?")
 _SEEN_BY_BLIP = re.compile(r"COCO_(train|val)2014_")
 
 
@@ -45,7 +44,7 @@ class OfficialVQAEval(VQAEval):
 
     def official_score(self, prediction: str, references: Sequence[str]) -> float:
         """The mean, leaving out each annotator in turn, of min(1, matches / 3)."""
-        texts = [text.replace("\n", " ").replace("\t", " ").strip() for text in (prediction, *references)]
+        texts = list(map(_one_line, (prediction, *references)))
         if len(set(texts[1:])) > 1:
             texts = list(map(self.normalise, texts))
         matches, total = texts.count(texts[0]) - 1, len(references)
@@ -55,22 +54,29 @@ class OfficialVQAEval(VQAEval):
         return float(self._match_key(prediction) in map(self._match_key, references))
 
     def _match_key(self, answer: str) -> tuple[str, list[str]]:
-        """VQA's normalisation, except that it may not erase an answer ("A") or a sign ("-5", "B+")."""
+        """VQA's normalisation, but it may not erase an answer ("A") or a sign ("-5", "B+", "<2")."""
         key = answer_key(answer)
         return self.normalise(key) or key.rstrip("."), _SIGNS.findall(key)
 
     def stock_accuracy(self, predictions: Sequence[str], records: Sequence[Record]) -> float:
-        """What LAVIS's unchanged `evaluate` reports. Each distinct case is scored once."""
-        cases = Counter((p, tuple(sorted(r.answers))) for p, r in zip(predictions, records, strict=True))
-        distinct, total = list(cases), 0.0
-        for start in range(0, len(distinct), _STOCK_CHUNK):
-            chunk = distinct[start : start + _STOCK_CHUNK]
-            self.vqaRes = SimpleNamespace(qa=[{"answer": prediction} for prediction, _ in chunk])
-            self.vqa = SimpleNamespace(qa=[_annotation(references) for _, references in chunk])
-            with redirect_stdout(io.StringIO()):
-                self.evaluate(range(len(chunk)))
-            total += sum(self.evalQA[place] * cases[case] for place, case in enumerate(chunk))
-        return total / len(records)
+        """What LAVIS's unchanged `evaluate` reports. It is slow, so it sees one question of each kind."""
+        kinds = [self._stock_kind(p, r.answers) for p, r in zip(predictions, records, strict=True)]
+        examples = {kind: place for place, kind in enumerate(kinds)}
+        self.vqaRes = SimpleNamespace(qa={kind: {"answer": predictions[i]} for kind, i in examples.items()})
+        self.vqa = SimpleNamespace(qa={kind: _annotation(records[i].answers) for kind, i in examples.items()})
+        with redirect_stdout(io.StringIO()):
+            self.evaluate(list(examples))
+        return fmean(self.evalQA[kind] for kind in kinds)
+
+    def _stock_kind(self, prediction: str, references: Sequence[str]) -> tuple[int, int]:
+        """How many references match by LAVIS's rule, and of how many. Its score depends on nothing else."""
+        if len(set(references)) > 1:
+            references = list(map(self.processPunctuation, references))
+        return references.count(self.normalise(_one_line(prediction))), len(references)
+
+
+def _one_line(text: str) -> str:
+    return text.replace("\n", " ").replace("\t", " ").strip()
 
 
 def _annotation(references: Sequence[str]) -> dict[str, Any]:
@@ -129,14 +135,16 @@ def score(
         report["counts"][name] = {group: len(groups[group]) for group in sorted(groups)}
     if metric == "vqa_accuracy":
         report["lavis_accuracy"] = evaluator.stock_accuracy(predictions, records)
-        if (
-            model
-            and "blip-vqa" in model.weights
-            and any(_SEEN_BY_BLIP.match(Path(r.image).name) for r in records)
-        ):
+        if model and _has_seen(model, records):
             report["seen"] = True
             report["note"] = "Seen data: BLIP-VQA was trained on VQA v2's training and validation sets."
     return Scored(scores, report)
+
+
+def _has_seen(model: ModelSettings, records: Sequence[Record]) -> bool:
+    """Judged by the backbone, because a local copy of BLIP-VQA's weights may have any name."""
+    on_blip = model.backbone == "blip" and model.arch != "lavis"
+    return on_blip and any(_SEEN_BY_BLIP.match(Path(record.image).name) for record in records)
 
 
 def _answer_type(normalised: str) -> str:

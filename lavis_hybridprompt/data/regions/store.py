@@ -28,20 +28,20 @@ CREATE TABLE regions (key TEXT PRIMARY KEY, tags TEXT NOT NULL, boxes BLOB NOT N
 
 def write_store(path: Path, detector: str, items: Iterable[tuple[str, Regions]]) -> int:
     """Write a new store, holding one image in memory at a time. Returns the number of images."""
-    _refuse_existing(path)
+    refuse_existing(path)
     try:
         with atomic_path(path) as temporary:
             with closing(sqlite3.connect(temporary)) as database, database:
                 database.executescript(SCHEMA)
                 database.execute("INSERT INTO region_store VALUES (?, ?)", (VERSION, detector))
                 count = _insert(database, path, items)
-            _refuse_existing(path)  # Extraction can take hours, in which another run may have finished.
+            refuse_existing(path)  # Extraction can take hours, in which another run may have finished.
     except sqlite3.OperationalError as error:
         raise InputError(f"{path}: cannot be written ({error})") from error
     return count
 
 
-def _refuse_existing(path: Path) -> None:
+def refuse_existing(path: Path) -> None:
     if path.exists():
         raise InputError(f"{path} already exists; remove it or choose another name")
 
