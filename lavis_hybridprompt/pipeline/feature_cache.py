@@ -76,7 +76,7 @@ class FeatureCache:
         return True
 
     def _count(self) -> None:
-        """Other processes write here too, so the folder is counted again after every fiftieth of the limit."""
+        """Other processes write here too, so it is counted again after each fiftieth of the limit."""
         self._folder.mkdir(parents=True, exist_ok=True)
         entries = []
         for path in self._folder.iterdir():

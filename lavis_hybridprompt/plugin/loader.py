@@ -45,4 +45,4 @@ def _collate(dataset: QuestionDataset, items: Sequence[dict[str, int]]) -> dict[
     try:
         return dataset.collater(items)
     except InputError as error:
-        return error
+        return InputError(str(error))  # a subclass may not survive pickling

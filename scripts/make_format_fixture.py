@@ -1,0 +1,48 @@
+"""Record a tiny stopped run in today's format, which tests/faults/test_formats.py holds later releases to.
+
+Run it once for each new format, and commit the folder. A released format's folder is never made again.
+"""
+
+import json
+import os
+import signal
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+TESTS = Path(__file__).resolve().parents[1] / "tests"
+sys.path.insert(0, str(TESTS / "support"))
+
+QUESTIONS = ["What color is the square?", "Is the square red?"]
+
+
+def main() -> None:
+    from faults import during_step, signal_group
+    from runs import copy_with_paths, run, succeed, train_command
+    from tiny import write_questions, write_tiny_blip
+
+    from lavis_hybridprompt.pipeline.model_folder import FORMAT
+
+    target = TESTS / "faults" / f"format_{FORMAT}"
+    if target.exists():
+        sys.exit(f"{target} exists. Delete it only if that format was never released.")
+    with tempfile.TemporaryDirectory() as temporary:
+        os.environ["XDG_CACHE_HOME"] = f"{temporary}/cache"
+        home = Path(temporary).resolve() / "fixture"
+        write_questions(home, "train", 12)
+        write_questions(home, "val", 4)
+        command = train_command(home, write_tiny_blip(home / "weights"), home / "run", "run.max_epoch=2")
+        stopped = run(command, partial(during_step, 7, partial(signal_group, signal.SIGTERM)))
+        assert stopped.code == 130, stopped.output
+        ask = ["ask", str(home / "images" / "val_0.png"), *QUESTIONS, "--model", str(home / "run" / "best")]
+        answers = json.loads(succeed([*ask, "--top-k", "3", "--json"]).output)
+        (home / "answers.json").write_text(json.dumps(answers, indent=1))
+        for needless in (".lock", "curves.png"):
+            (home / "run" / needless).unlink()
+        copy_with_paths(home, target, home, "<fixture>")
+    print(target)
+
+
+if __name__ == "__main__":
+    main()
