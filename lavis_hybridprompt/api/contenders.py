@@ -7,7 +7,6 @@ from typing import Any
 from lavis.common.registry import registry
 
 from lavis_hybridprompt.errors import InputError, did_you_mean
-from lavis_hybridprompt.modeling.settings import HybridPromptSettings
 
 
 @dataclass(frozen=True)
@@ -61,6 +60,4 @@ def ablations(lengths: Sequence[int]) -> list[Contender]:
     changes: dict[str, dict[str, object]] = {"complete": {}}
     changes |= {f"no_{switch}": {switch: False} for switch in _TABLE_4}
     changes |= {f"soft_length_{length}": {"soft_prompt_length": length} for length in lengths}
-    return [
-        Contender(name, {"arch": HybridPromptSettings().arch, **change}) for name, change in changes.items()
-    ]
+    return [Contender(name, {"arch": "hybrid_prompt", **change}) for name, change in changes.items()]

@@ -32,17 +32,16 @@ class Scene:
 
     @classmethod
     def invent(cls, rng: random.Random) -> "Scene":
-        choices = (
-            _COLORS,
-            _SHAPES,
-            (1, 2, 3, 4),
-            ("left", "right"),
-            _SKIES,
-            _GROUNDS,
-            _PATTERNS,
-            (True, False),
+        return cls(
+            color=rng.choice(list(_COLORS)),
+            shape=rng.choice(_SHAPES),
+            count=rng.choice((1, 2, 3, 4)),
+            side=rng.choice(("left", "right")),
+            time=rng.choice(list(_SKIES)),
+            place=rng.choice(list(_GROUNDS)),
+            pattern=rng.choice(_PATTERNS),
+            raining=rng.choice((True, False)),
         )
-        return cls(*(rng.choice(list(options)) for options in choices))  # type: ignore[call-overload]
 
     def draw(self, rng: random.Random) -> Image.Image:
         image = Image.new("RGB", (_SIDE, _SIDE), _SKIES[self.time])

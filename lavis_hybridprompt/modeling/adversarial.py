@@ -34,7 +34,7 @@ class Shift:
 def adversarial_losses(
     objective: Objective, settings: AdversarialSettings, shift: Shift | None = None
 ) -> dict[str, Tensor]:
-    """The clean losses, the perturbed loss and α·JSD, for a single backward pass."""
+    """The clean losses, the perturbed loss and the weighted JSD, for a single backward pass."""
     shift = shift or Shift()
     # At δ = 0 the divergence has no slope, so the clean pass also gives the first step's direction.
     clean = objective.run(shift)

@@ -139,7 +139,7 @@ class HybridPrompt(BackboneModel):
         return Answering(self.backbone.decoder, reading.questions, positives, self.gate)
 
     def _decoder_loss(self, answering: Answering, labels: Sequence[Label]) -> Tensor:
-        encode = self.backbone.tokenizer.encode
+        encode = self.backbone.tokenizer.encode_answer
         answers = [(row, encode(answer)) for row, label in enumerate(labels) for answer in label.shares]
         return answering.loss(
             answers, [share / len(labels) for label in labels for share in label.shares.values()]
@@ -172,7 +172,8 @@ class HybridPrompt(BackboneModel):
         scores = self.head_scores(reading, templates).cpu().numpy()
         answering = self._answering(reading)
         decoder, amc, afv = weights.tolist()
-        return Scorer(amc * scores[0] + afv * scores[1], answering and answering.next_tokens, decoder), scores
+        next_tokens = answering.next_tokens if answering else None
+        return Scorer(amc * scores[0] + afv * scores[1], next_tokens, decoder), scores
 
     @torch.no_grad()
     def rank(

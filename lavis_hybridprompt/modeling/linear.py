@@ -83,8 +83,8 @@ class Linear(nn.Module):
         inference = not self.training and not torch.is_grad_enabled()
         weight, bias = self._weights(x.dtype, inference)
         if weight.is_mkldnn:
-            fused = ("gelu", [], "none") if self.gelu else ("none", [], "")
-            return torch.ops.mkldnn._linear_pointwise(x, weight, bias, *fused)
+            activation, approximation = ("gelu", "none") if self.gelu else ("none", "")
+            return torch.ops.mkldnn._linear_pointwise(x, weight, bias, activation, [], approximation)
         y = F.linear(x, weight, bias)
         if self.up is not None and self.down is not None and not inference:
             y = y.addmm_(F.linear(x, self.down.to(x.dtype)), self.up.to(y.dtype).T)

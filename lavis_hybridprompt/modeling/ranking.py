@@ -41,7 +41,7 @@ class Candidates:
                 raise InputError(f"This model can score only answers that it was trained on, not '{answer}'.")
             if tokenizer.unknown in tokenizer.encode(answer):
                 raise InputError(f"The candidate '{answer}' has characters that this model cannot read.")
-        self.trie = Trie([tokenizer.encode(answer) for answer in answers], tokenizer.sep) if decoder else None
+        self.trie = Trie(list(map(tokenizer.encode_answer, answers)), tokenizer.sep) if decoder else None
 
     def select(self, head_scores: np.ndarray) -> np.ndarray:
         """Scores [..., A] by candidate. One that the heads have never seen gets their mean."""

@@ -105,7 +105,7 @@ class AnswerSpace:
 
 @dataclass
 class VocabularySpace:
-    """Any text of 1 to `longest` tokens, by log-probability, within a budget that real answers never reach."""
+    """Any text of 1 to `longest` tokens, by log-probability. The budget bounds a flat model's search."""
 
     end: int
     banned: Sequence[int]

@@ -7,6 +7,8 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from lavis_hybridprompt.modeling.linear import Precision
 from lavis_hybridprompt.schema import Settings
 
+_PLAIN_BERT = "bert-base-uncased"
+
 
 class ModelSettings(Settings):
     arch: str
@@ -20,15 +22,27 @@ class ModelSettings(Settings):
     adapter_rank: PositiveInt = 8
     train_vision: bool = False
     """Train the ViT too. Its features can then not be cached."""
-    dropout: float = Field(0.0, ge=0, lt=1)
+    dropout: float = Field(default=0.0, ge=0, lt=1)
     activation_checkpointing: bool = False
-    image_size: int | None = Field(None, ge=32, le=1024)
+    image_size: int | None = Field(default=None, ge=32, le=1024)
     """The ViT's input size; by default its checkpoint's."""
-    max_question_tokens: int = Field(64, ge=4, le=192)
+    max_question_tokens: int = Field(default=64, ge=4, le=192)
     detector: str = "facebook/detr-resnet-50"
     max_regions: PositiveInt = 50
     region_width: PositiveInt = 2048
     """The width of region features, for plain BERT weights, which do not fix it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _weights_follow_backbone(cls, values: object) -> object:
+        if isinstance(values, dict) and "weights" not in values:
+            if values.get("backbone") == "albef":
+                raise ValueError(
+                    "the albef backbone needs weights: the path of ALBEF's pretraining checkpoint"
+                )
+            if values.get("backbone") == "regions":
+                return {**values, "weights": _PLAIN_BERT}
+        return values
 
     @model_validator(mode="after")
     def _check_vision(self) -> "ModelSettings":
@@ -53,7 +67,7 @@ class HybridPromptSettings(ModelSettings):
     contrastive_samples: bool = True
     topic_classification: bool = True
     prompt_concatenation: bool = True
-    soft_prompt_length: int = Field(4, ge=0, le=64)
+    soft_prompt_length: int = Field(default=4, ge=0, le=64)
     negative_templates: NonNegativeInt = 1
     """The paper's 4 give the same expected loss, since they are averaged, at twice the time."""
     training_topic: Literal["scheduled", "gold", "predicted"] = "scheduled"
@@ -79,11 +93,11 @@ class HybridPromptSettings(ModelSettings):
 class TCFSettings(ModelSettings):
     arch: str = "tcf"
     backbone: str = "regions"
-    weights: str = "bert-base-uncased"
+    weights: str = _PLAIN_BERT
     tune: Literal["adapters", "all", "prompts"] = "all"
     loss: Literal["softmax", "bce"] = "softmax"
     """The paper's cross-entropy, or Oscar's binary one."""
-    max_tag_tokens: int = Field(64, ge=0, le=192)
+    max_tag_tokens: int = Field(default=64, ge=0, le=192)
     use_image: bool = True
     """Off, the model reads only the question: a baseline that measures language priors."""
 
@@ -92,7 +106,7 @@ class AdversarialSettings(Settings):
     epochs: NonNegativeInt = 0
     """A second stage, after the plain epochs."""
     steps: PositiveInt = 3
-    step_size: float = Field(1e-3, gt=0)
+    step_size: float = Field(default=1e-3, gt=0)
     """The L2 norm of one step, over all of a question's tokens."""
-    alpha: float = Field(12.0, ge=0)
+    alpha: float = Field(default=12.0, ge=0)
     """The weight of the Jensen-Shannon divergence."""

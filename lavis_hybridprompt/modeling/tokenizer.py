@@ -10,6 +10,7 @@ import tokenizers
 from lavis_hybridprompt.modeling.checkpoint import Checkpoint, hub_folder
 
 _CASED_VOCABULARY_SIZE = 28996
+_LONGEST_ANSWER = 64
 
 
 class Tokenizer:
@@ -38,6 +39,10 @@ class Tokenizer:
 
     def _encode(self, text: str) -> tuple[int, ...]:
         return tuple(self._pieces.encode(text).ids)
+
+    def encode_answer(self, answer: str) -> tuple[int, ...]:
+        """What a decoder reads of an answer. Longer ones are still told apart by the heads."""
+        return self.encode(answer)[:_LONGEST_ANSWER]
 
     def token(self, index: int) -> str:
         return self._pieces.id_to_token(index) or "[ENC]"

@@ -73,7 +73,7 @@ def run_encoder(vision: ImageEncoder, pixels: Tensor) -> list[Visual]:
 
 
 def identify_images(records: Sequence[Record], regions: RegionSource | None) -> dict[str, str]:
-    """Check that every image can be used, and name each by its content. Stored regions need no image files."""
+    """Check every image, and name each by its content. Stored regions need no image files."""
     if regions is None:
         return check_images(records)
     keys = {image: regions.find(image) for image in dict.fromkeys(record.image for record in records)}

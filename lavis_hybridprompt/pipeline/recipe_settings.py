@@ -72,11 +72,11 @@ class DataSettings(Settings):
     """What to tell a user who lacks these files."""
     columns: dict[str, str] = Field(default_factory=dict)
     answers: UserPath | None = None
-    max_answers: int = Field(3129, ge=1, le=100_000)
+    max_answers: int = Field(default=3129, ge=1, le=100_000)
     topics: UserPath | None = None
     shots: PositiveInt | None = None
-    val_share: float = Field(0.2, gt=0, lt=1)
-    calibration_share: float = Field(0.1, ge=0, le=0.5)
+    val_share: float = Field(default=0.2, gt=0, lt=1)
+    calibration_share: float = Field(default=0.1, ge=0, le=0.5)
     regions: RegionFiles | None = None
 
     @property
@@ -120,10 +120,10 @@ class RunSettings(Settings):
     task: Literal["hybrid_vqa"] = "hybrid_vqa"
     runner: Literal["hybrid_runner"] = "hybrid_runner"
     lr_sched: Literal["hybrid_warmup_cosine"] = "hybrid_warmup_cosine"
-    output_dir: UserPath = Field(Path("output"), validate_default=True)
+    output_dir: UserPath = Field(default=Path("output"), validate_default=True)
     evaluate: bool = False
     device: str = "auto"
-    seed: int = Field(42, ge=0, lt=2**32)
+    seed: int = Field(default=42, ge=0, lt=2**32)
 
     max_epoch: PositiveInt | None = None
     """By default, chosen from the amount of data."""
@@ -132,14 +132,14 @@ class RunSettings(Settings):
     batch_size_train: PositiveInt = 16
     """For each process."""
     accum_grad_iters: PositiveInt = 1
-    init_lr: float | None = Field(None, gt=0)
+    init_lr: float | None = Field(default=None, gt=0)
     """The peak rate of the backbone or its adapters; by default, one that suits `model.tune`."""
-    head_lr: float = Field(1e-3, gt=0)
-    min_lr: float = Field(0.0, ge=0)
+    head_lr: float = Field(default=1e-3, gt=0)
+    min_lr: float = Field(default=0.0, ge=0)
     warmup_steps: NonNegativeInt | None = None
     """By default, a tenth of the steps."""
-    weight_decay: float = Field(0.01, ge=0)
-    max_grad_norm: float = Field(5.0, gt=0)
+    weight_decay: float = Field(default=0.01, ge=0)
+    max_grad_norm: float = Field(default=5.0, gt=0)
     adversarial: AdversarialSettings = Field(default_factory=AdversarialSettings)
     validate_every: PositiveInt = 1
     """In epochs. The last is always validated."""
@@ -149,10 +149,10 @@ class RunSettings(Settings):
     batch_size_eval: PositiveInt = 64
     num_workers: NonNegativeInt = 0
     log_freq: PositiveInt = 10
-    save_seconds: float = Field(300.0, ge=0)
-    cache_gb: float = Field(DEFAULT_GB, ge=0)
+    save_seconds: float = Field(default=300.0, ge=0)
+    cache_gb: float = Field(default=DEFAULT_GB, ge=0)
     sharded_optimizer: bool = False
-    timeout_minutes: float = Field(30.0, gt=0)
+    timeout_minutes: float = Field(default=30.0, gt=0)
     """How long one process waits for the others."""
 
     @model_validator(mode="before")

@@ -10,7 +10,7 @@ from lavis.common.registry import registry
 from lavis.processors.blip_processors import BlipQuestionProcessor
 from omegaconf import OmegaConf
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from lavis_hybridprompt.errors import InputError, did_you_mean
@@ -34,7 +34,7 @@ class BlipSettings(ModelSettings):
     arch: str = "blip_vqa"
     backbone: Literal["blip"] = "blip"
     tune: Literal["all"] = "all"
-    dropout: float = Field(0.1, ge=0, lt=1)
+    dropout: float = Field(default=0.1, ge=0, lt=1)
     inference: Literal["search", "rank"] = "search"
     """Our exact search, or the model's own, slower ranking of 128 candidates."""
 
@@ -52,7 +52,7 @@ class RegisteredSettings(ModelSettings):
 
 
 class StockModel(AnswerModel):
-    stock: nn.Module
+    stock: Any
     encoder: ImageEncoder
 
     def __init__(self, settings: ModelSettings, vocabulary: Vocabulary) -> None:
@@ -106,7 +106,7 @@ class StockModel(AnswerModel):
         with self._autocast():
             return [
                 self.stock.predict_answers(samples=self._samples(single), **options)[0] for single in singles
-            ]  # type: ignore[operator]
+            ]
 
     def _samples(self, questions: Questions) -> dict[str, Any]:
         images = torch.stack([questions.visuals[image].features for image in questions.images])
@@ -125,7 +125,6 @@ class BlipBaseline(StockModel):
 
     settings_class = BlipSettings
     settings: BlipSettings
-    stock: Any
 
     def __init__(self, settings: BlipSettings, vocabulary: Vocabulary) -> None:
         backbone = load_backbone(settings)

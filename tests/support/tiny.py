@@ -10,7 +10,8 @@ from safetensors.torch import save_file
 
 WORDS = (
     "what which where how many is are the a an there this color of in on it and we can notice that such as "
-    "yes no red green blue cat dog fire hydrant truck left right side square picture bright judge number others"
+    "yes no red green blue cat dog fire hydrant truck left right side square picture bright "
+    "judge number others"
 )
 CHARACTERS = string.ascii_lowercase + string.digits
 VOCABULARY = list(
@@ -66,7 +67,9 @@ def write_questions(folder, name, images, seed=0):
     (folder / "images").mkdir(parents=True, exist_ok=True)
     for number in range(images):
         color, side = rng.choice(["red", "green", "blue"]), rng.choice(["left", "right"])
-        picture = Image.frombytes("L", (40, 40), bytes(rng.randrange(200, 256) for _ in range(1600))).convert("RGB")
+        picture = Image.frombytes("L", (40, 40), bytes(rng.randrange(200, 256) for _ in range(1600))).convert(
+            "RGB"
+        )
         picture.paste(color, (0, 10, 20, 30) if side == "left" else (20, 10, 40, 30))
         image = f"images/{name}_{number}.png"
         picture.save(folder / image)

@@ -35,7 +35,7 @@ class Reading:
     questions: list[Tensor] = field(default_factory=list)
     """Empty unless the backbone reads the question apart from the texts."""
     attention: tuple[Tensor, Tensor] | None = None
-    """If recorded, the last layer's weights from the first passage's tokens to themselves and to the image."""
+    """If recorded, the last layer's weights from the first passage to itself and to the image."""
 
 
 class Backbone(nn.Module):

@@ -127,9 +127,8 @@ class RegionBackbone(Backbone):
         features = [visual.features[: self.max_regions].float() for visual in visuals]
         corners = [visual.boxes[: self.max_regions] for visual in visuals if visual.boxes is not None]
         if widths := {part.shape[1] for part in features} - {self.regions.feature_width}:
-            raise InputError(
-                f"The region features are {min(widths)} wide, but this model takes {self.regions.feature_width}."
-            )
+            taken = self.regions.feature_width
+            raise InputError(f"The region features are {min(widths)} wide, but this model takes {taken}.")
         assert self.embeddings.segments is not None
         x = self.regions(torch.cat(features), box_numbers(torch.cat(corners)), self.embeddings.segments[1])
         return F.dropout(x, self.embeddings.dropout, self.training).split([len(part) for part in features])
