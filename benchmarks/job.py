@@ -75,11 +75,9 @@ def peak(folder: Path, name: str, precision: str) -> dict[str, float]:
     tokens, width = vision.positions.shape[1:]
     layer, blocks = vision.stack.blocks[0].expand, len(vision.stack.blocks)
     x, pixels = torch.randn(4096, width).to(layer.dtype), torch.randn(1, 3, *[vision.preprocessing.size] * 2)
+    weight = layer.weight.to(x.dtype)
     with torch.no_grad():
-        product = min(
-            seconds(lambda: torch.nn.functional.linear(x, weight))
-            for weight in [layer.weight.to(x.dtype)] * 20
-        )
+        product = min(seconds(lambda: torch.nn.functional.linear(x, weight)) for _ in range(20))
         image = min(seconds(lambda: vision(pixels)) for _ in range(6))
     work = blocks * tokens * (24 * width**2 + 4 * tokens * width)
     return {"peak": 2 * len(x) * layer.weight.numel() / product / 1e9, "vit": work / image / 1e9}

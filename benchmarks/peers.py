@@ -63,7 +63,7 @@ def answering(name: str, precision: str, answers: list[str]) -> Callable[[Sequen
 
 
 def training(rows: Sequence[Record], precision: str, save_as: Path) -> float:
-    """Seconds a question of LAVIS's training step, after a first step that allocates the optimizer's state."""
+    """Seconds a question of LAVIS's training step, after one that allocates the optimizer's state."""
     model, samples = _lavis()
     torch.save({"model": model.state_dict()}, save_as)
     optimizer = torch.optim.AdamW(model.train().parameters(), lr=2e-5, weight_decay=0.05)

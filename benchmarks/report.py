@@ -57,7 +57,7 @@ def tables(results: Results) -> str:
             _table(["Training", "Precision", "s a question", "Peak GB"], trainings),
             "Whole process: "
             + ", ".join(f"{n} {results[f'process {n}']['seconds']:.1f} s" for n in (*_OURS, "lavis")),
-            f"The ViT runs at {peak['vit']:.0f} GFLOP/s, {peak['vit'] / peak['peak']:.0%} of the {peak['peak']:.0f} "
-            f"that one large matrix product reaches on these {peak['threads']} threads.",
+            f"The ViT runs at {peak['vit']:.0f} GFLOP/s, {peak['vit'] / peak['peak']:.0%} of the "
+            f"{peak['peak']:.0f} that one large matrix product reaches on these {peak['threads']} threads.",
         ]
     )

@@ -20,9 +20,28 @@ from lavis_hybridprompt.files import write_json
 
 Work = Callable[[], object]
 """The part that is timed. Imports and loading come before it."""
-WORDS = (
-    ["red", "blue", "big", "small", "dog", "cat", "table", "chair", "left", "right", "man", "woman", "two", "three", "old", "new", "tree", "car", "bus", "sky"]
-)
+WORDS = [
+    "red",
+    "blue",
+    "big",
+    "small",
+    "dog",
+    "cat",
+    "table",
+    "chair",
+    "left",
+    "right",
+    "man",
+    "woman",
+    "two",
+    "three",
+    "old",
+    "new",
+    "tree",
+    "car",
+    "bus",
+    "sky",
+]
 
 
 def command(*words: object) -> Work:
