@@ -1,0 +1,40 @@
+import math
+
+import pytest
+import torch
+from small_models import ANSWERS, TEXTS, as_if_trained, ask, losses_of
+
+from lavis_hybridprompt.errors import InputError
+
+
+def spelt(model, question, tags):
+    return " ".join(map(model.backbone.tokenizer.token, model.text(question, tags)))
+
+
+def test_the_question_and_the_tags_are_shortened_apart(build):
+    model = build("tcf", max_question_tokens=4, max_tag_tokens=2)
+    assert spelt(model, "red " * 600, ["cat"] * 600) == "[CLS] red red red red [SEP] cat cat [SEP]"
+
+
+def test_a_typed_separator_is_plain_text(build):
+    assert spelt(build("tcf"), "a [SEP] cat", ["[SEP]"]).count("[SEP]") == 2
+
+
+def test_the_loss_of_level_logits(build):
+    count, mass = len(ANSWERS), (1 + 1 / 3 + 1 + 1) / 3
+    for loss, expected in (("softmax", mass * math.log(count)), ("bce", count * math.log(2))):
+        model = build("tcf", loss=loss)
+        model.classifier.initialise(0.0, 0.0)
+        assert losses_of(model)["answer"].item() == pytest.approx(expected)
+
+
+def test_the_question_only_baseline_sees_neither_regions_nor_tags(build):
+    model = as_if_trained(build("tcf", use_image=False))
+    first, other_image, other_question = model(ask(model, [TEXTS[0], TEXTS[0], TEXTS[1]], [0, 1, 0]))
+    torch.testing.assert_close(first, other_image)
+    assert not torch.allclose(first, other_question)
+
+
+def test_a_backbone_without_regions_is_refused(build):
+    with pytest.raises(InputError, match="TCF reads regions"):
+        build("tcf", backbone="blip")
