@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import pickle
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from lavis_hybridprompt.errors import InputError
@@ -54,7 +52,10 @@ class Checkpoint:
     @property
     def config(self) -> dict[str, Any]:
         path = self.file.with_name("config.json")
-        return json.loads(path.read_bytes()) if path.is_file() else {}
+        try:
+            return json.loads(path.read_bytes()) if path.is_file() else {}
+        except ValueError as error:
+            raise InputError(f"{path} is damaged ({error}).") from error
 
     def tensors(self) -> dict[str, Tensor]:
         """Memory-mapped where the format allows, so that weights are read only when used."""
@@ -63,7 +64,7 @@ class Checkpoint:
                 return map_safetensors(self.file)
             loaded = torch.load(self.file, map_location="cpu", weights_only=True)
             return dict(loaded.get("model", loaded))
-        except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, AttributeError) as error:
+        except Exception as error:  # torch.load raises nearly any type on a damaged file
             raise InputError(
                 f"{self.file} is not a plain file of weights: it is damaged, an error page, or holds "
                 "Python objects. Download it again and set model.weights to the local copy."
@@ -85,11 +86,17 @@ class Checkpoint:
 
     @contextmanager
     def expecting_tensors(self) -> Iterator[None]:
-        """Turn a failed look-up of a tensor into a message."""
+        """Turn a missing tensor, or one with too few dimensions, into a message."""
         try:
             yield
         except KeyError as error:
             raise InputError(f"{self.file} does not fit this backbone: no tensor for {error}.") from error
+        except InputError:
+            raise
+        except (IndexError, ValueError) as error:
+            raise InputError(
+                f"{self.file} does not fit this backbone: a tensor has the wrong shape."
+            ) from error
 
 
 def split_source(source: str) -> tuple[str, str | None]:

@@ -55,6 +55,6 @@ def head_from_mlm(backbone: Backbone, answers: Sequence[str]) -> WordHead:
     mlm, head = backbone.mlm_head, WordHead(backbone.width, len(answers))
     head.dense.initialise(mlm["dense.weight"], mlm["dense.bias"])
     head.norm.load_state_dict({part: mlm[f"norm.{part}"] for part in ("weight", "bias")})
-    rows = backbone.embed_words(answers, mlm.get("output.weight"))  # tied to the word vectors if absent
+    rows = backbone.embed_words(answers, mlm["output.weight"])
     head.output.initialise(rows, backbone.embed_words(answers, mlm["output.bias"]))
     return head

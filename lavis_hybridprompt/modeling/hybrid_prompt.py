@@ -107,8 +107,8 @@ class HybridPrompt(BackboneModel):
         rng, library = random.Random(label.seed), self.vocabulary.library
         chance = {"gold": 0.0, "scheduled": progress, "predicted": 1.0}[self.settings.training_topic]
         topic = predicted if rng.random() < chance else label.topic
-        negatives = library.draw_negatives({topic, *label.gold_topics}, self.settings.negative_count, rng)
-        return [library.draw(topic, rng), *negatives]
+        positive, excluded = library.draw(topic, rng), {topic, *label.gold_topics}
+        return [positive, *library.draw_negatives(excluded, self.settings.negative_count, rng)]
 
     def fill(self, questions: Questions, fillings: Sequence[Sequence[Filling | None]]) -> Templates:
         pairs = zip(questions.texts, fillings, strict=True)

@@ -99,7 +99,8 @@ class BackboneModel(AnswerModel):
         return self.backbone.vision
 
     def is_head(self, name: str) -> bool:
-        return not name.startswith("backbone.") and ".stack." not in name
+        owner, _, rest = name.partition(".")
+        return rest.startswith(self.backbone.new_parts) if owner == "backbone" else ".stack." not in name
 
     def finish_building(self) -> None:
         """Apply the settings to every layer, and pin the weights that were found."""

@@ -9,7 +9,7 @@ import numpy as np
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.modeling.batch import Answer
 from lavis_hybridprompt.modeling.search import AnswerSpace, Found, NextTokens, Trie, VocabularySpace, search
-from lavis_hybridprompt.modeling.tokenizer import Tokenizer
+from lavis_hybridprompt.modeling.tokenizer import LONGEST_ANSWER, Tokenizer
 from lavis_hybridprompt.modeling.vocabulary import Vocabulary
 
 SCORE_POOL = 10
@@ -41,6 +41,10 @@ class Candidates:
                 raise InputError(f"This model can score only answers that it was trained on, not '{answer}'.")
             if tokenizer.unknown in tokenizer.encode(answer):
                 raise InputError(f"The candidate '{answer}' has characters that this model cannot read.")
+            if len(tokenizer.encode(answer)) > LONGEST_ANSWER:
+                raise InputError(
+                    f"The candidate '{answer[:40]}...' is too long: over {LONGEST_ANSWER} word pieces."
+                )
         self.trie = Trie(list(map(tokenizer.encode_answer, answers)), tokenizer.sep) if decoder else None
 
     def select(self, head_scores: np.ndarray) -> np.ndarray:
@@ -84,7 +88,7 @@ class Ranker:
         ranked = []
         for found in self.find(scorer, candidates, max(top_k, pool)):
             weights = np.exp([entry.score - found[0].score for entry in found])
-            shares = (weights / weights.sum()).tolist()
+            shares = (weights / weights[:pool].sum()).tolist()
             ranked.append(
                 [Answer(candidates.answers[e.answer], s) for e, s in zip(found[:top_k], shares, strict=False)]
             )

@@ -10,7 +10,7 @@ import tokenizers
 from lavis_hybridprompt.modeling.checkpoint import Checkpoint, hub_folder
 
 _CASED_VOCABULARY_SIZE = 28996
-_LONGEST_ANSWER = 64
+LONGEST_ANSWER = 64
 
 
 class Tokenizer:
@@ -42,7 +42,7 @@ class Tokenizer:
 
     def encode_answer(self, answer: str) -> tuple[int, ...]:
         """What a decoder reads of an answer. Longer ones are still told apart by the heads."""
-        return self.encode(answer)[:_LONGEST_ANSWER]
+        return self.encode(answer)[:LONGEST_ANSWER]
 
     def token(self, index: int) -> str:
         return self._pieces.id_to_token(index) or "[ENC]"

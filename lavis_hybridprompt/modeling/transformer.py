@@ -135,11 +135,12 @@ class Stack(nn.Module):
 class TextEmbeddings(nn.Module):
     def __init__(self, tensors: Mapping[str, Tensor], prefix: str) -> None:
         super().__init__()
-        self.words = unloaded(*tensors[f"{prefix}.words"].shape)
-        self.positions = unloaded(*tensors[f"{prefix}.positions"].shape)
+        words, width = tensors[f"{prefix}.words"].shape
+        self.words = unloaded(words, width)
+        self.positions = unloaded(len(tensors[f"{prefix}.positions"]), width)
         segments = tensors.get(f"{prefix}.segments")
-        self.segments = None if segments is None else unloaded(*segments.shape)
-        self.norm = nn.LayerNorm(self.words.shape[1], 1e-12)
+        self.segments = None if segments is None else unloaded(len(segments), width)
+        self.norm = nn.LayerNorm(width, 1e-12)
         self.dropout = 0.0
 
     def look_up(self, ids: Sequence[int], prompts: Tensor | None = None) -> Tensor:

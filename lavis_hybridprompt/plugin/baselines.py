@@ -17,7 +17,7 @@ from lavis_hybridprompt.errors import InputError, did_you_mean
 from lavis_hybridprompt.modeling.backbones import load_backbone
 from lavis_hybridprompt.modeling.backbones.base import Perturbation
 from lavis_hybridprompt.modeling.batch import Answer, Label, Objective, Outcome, Questions
-from lavis_hybridprompt.modeling.checkpoint import Checkpoint, check_fit, split_source
+from lavis_hybridprompt.modeling.checkpoint import Checkpoint, check_fit
 from lavis_hybridprompt.modeling.images import ImageEncoder, Preprocessing, Visual
 from lavis_hybridprompt.modeling.linear import compute_dtype, set_precision
 from lavis_hybridprompt.modeling.model import AnswerModel
@@ -201,11 +201,18 @@ class RegisteredModel(StockModel):
             raise InputError(
                 f"LAVIS has no model '{settings.name}'; {did_you_mean(settings.name, registry.list_models())}"
             )
+        if settings.model_type not in (types := stock_class.PRETRAINED_MODEL_CONFIG_DICT):
+            hint = did_you_mean(settings.model_type, types)
+            raise InputError(f"{settings.name} has no model type '{settings.model_type}'; {hint}")
         tensors = checkpoint.tensors()  # refuses a file that holds code before LAVIS opens it
         defaults = OmegaConf.load(stock_class.default_config_path(settings.model_type))
-        local = {"load_finetuned": True, "finetuned": split_source(checkpoint.source)[0]}
+        local = {"load_finetuned": True, "finetuned": str(checkpoint.file.absolute())}
         config = OmegaConf.merge(defaults.model, settings.options, local)
-        self.stock = stock_class.from_config(config)
+        try:
+            self.stock = stock_class.from_config(config)
+        except RuntimeError as error:
+            cause = str(error).strip().splitlines()[-1].strip()
+            raise InputError(f"{checkpoint.file} does not fit this model: {cause}") from error
         self.encoder = _OwnVision(config.image_size)
         # LAVIS loads whatever keys happen to match, even none.
         needed = {name: p for name, p in self.stock.named_parameters() if p.requires_grad}

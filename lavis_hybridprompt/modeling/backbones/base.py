@@ -1,17 +1,18 @@
 """What prompts and heads may know of a backbone."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
 
-from lavis_hybridprompt.modeling.checkpoint import Checkpoint
+from lavis_hybridprompt.modeling.checkpoint import Checkpoint, check_fit
 from lavis_hybridprompt.modeling.decoder import Decoder
 from lavis_hybridprompt.modeling.images import ImageEncoder, Visual
+from lavis_hybridprompt.modeling.linear import Linear
 from lavis_hybridprompt.modeling.search import Tokens
 from lavis_hybridprompt.modeling.tokenizer import Tokenizer
-from lavis_hybridprompt.modeling.transformer import Block, Stack, TextEmbeddings
+from lavis_hybridprompt.modeling.transformer import Block, Stack, TextEmbeddings, WordHead
 
 Perturbation = Callable[[Tensor, Sequence[int]], Tensor]
 """Shifts word vectors [T, D], given how many of them belong to each question."""
@@ -41,6 +42,8 @@ class Reading:
 class Backbone(nn.Module):
     vision: ImageEncoder
     reads_question = False
+    new_parts: tuple[str, ...] = ()
+    """The submodules that the checkpoint lacked."""
 
     def __init__(self, checkpoint: Checkpoint, tensors: dict[str, Tensor], heads: int | None) -> None:
         super().__init__()
@@ -53,6 +56,15 @@ class Backbone(nn.Module):
         self.decoder: Decoder | None = None
         # These only initialise new heads, so they are not part of the module.
         self.mlm_head, self.pooler = take(tensors, "mlm."), take(tensors, "pooler.")
+        if self.mlm_head:
+            self.mlm_head.setdefault(
+                "output.weight", tensors["embeddings.words"]
+            )  # tied, so often not stored
+            check_fit(
+                WordHead(self.width, len(self.embeddings.words)).state_dict(), self.mlm_head, checkpoint.file
+            )
+        if self.pooler:
+            check_fit(Linear(self.width, self.width).state_dict(), self.pooler, checkpoint.file)
 
     def read(
         self,
@@ -86,6 +98,6 @@ class Backbone(nn.Module):
         return perturb(words, [sum(map(len, texts)) for texts in runs]) if perturb else words
 
 
-def take(tensors: dict[str, Tensor], prefix: str) -> Mapping[str, Tensor]:
+def take(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
     """Remove and return the tensors under `prefix`."""
     return {name.removeprefix(prefix): tensors.pop(name) for name in list(tensors) if name.startswith(prefix)}

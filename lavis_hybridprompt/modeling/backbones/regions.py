@@ -76,6 +76,8 @@ class RegionBackbone(Backbone):
     def __init__(self, checkpoint: Checkpoint, settings: ModelSettings) -> None:
         tensors = checkpoint.renamed(_RENAMES)
         super().__init__(checkpoint, tensors, checkpoint.config.get("num_attention_heads"))
+        if self.embeddings.segments is None:
+            raise KeyError("embeddings.segments")
         self.max_regions = settings.max_regions
         pretrained = "regions.features.weight" in tensors
         if pretrained:
@@ -85,6 +87,7 @@ class RegionBackbone(Backbone):
             self.regions = UniterRegions(settings.region_width, self.width)
             self.regions.features.initialise()
             self.regions.boxes.initialise()
+            self.new_parts = ("regions",)
         self.vision = RegionEncoder(settings.detector, settings.precision)
 
     def read(
