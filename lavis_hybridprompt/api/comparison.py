@@ -14,7 +14,7 @@ from lavis_hybridprompt.api.contenders import (
     ablations,
     contender,
 )
-from lavis_hybridprompt.api.files import Data, PathLike, check_predictions_output
+from lavis_hybridprompt.api.files import Data, PathLike, check_predictions_output, refuse_inputs
 from lavis_hybridprompt.api.training import data_layer
 from lavis_hybridprompt.data.predictions import write_predictions
 from lavis_hybridprompt.data.records import Record
@@ -97,8 +97,10 @@ def _contest(
         )
         for entry in contenders
     }
+    inputs = [path for paths in recipes[reference].data.files.values() for path in paths]
+    refuse_inputs(output / "comparison.json", *inputs, recipes[reference].data.answers)
     for name in names:
-        check_predictions_output(output / f"{name}.json")
+        check_predictions_output(output / f"{name}.json", *inputs)
 
     rows, scores = [], {}
     for entry in contenders:
