@@ -1,6 +1,6 @@
 """Checks that need no model, so that a command can make them before it loads one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from lavis_hybridprompt.api.files import Data, PathLike, check_predictions_output, refuse_inputs
@@ -26,6 +26,13 @@ def checked_questions(questions: Sequence[str]) -> list[str]:
 def check_top_k(top_k: int) -> None:
     if not 1 <= top_k <= MAX_TOP_K:
         raise InputError(f"top-k must be between 1 and {MAX_TOP_K}, not {top_k}.")
+
+
+def check_labelled(splits: Iterable[PathLike | Data | None], options: Sequence[str]) -> None:
+    if any("datasets." in option for option in options):
+        return  # It may map columns, so the files can be read only with the recipe.
+    for split in filter(None, splits):
+        Data.of(split).records(need_answers=True)
 
 
 def check_page_output(output: Path, image: object) -> None:

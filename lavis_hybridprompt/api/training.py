@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from lavis_hybridprompt.api.checks import check_labelled
 from lavis_hybridprompt.api.files import Data, PathLike
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.pipeline.shipped import or_shipped
@@ -29,8 +30,7 @@ def train(
     if Path(output).is_file():
         raise InputError(f"{output} is a file, and a run needs a folder.")
     # torch and then LAVIS take seconds to load, so whatever can be refused without them comes first.
-    for split in filter(None, (data, val)):
-        Data.of(split).records(need_answers=True)
+    check_labelled((data, val), options)
 
     from lavis_hybridprompt.pipeline.recipe import Recipe
 
@@ -38,6 +38,8 @@ def train(
         {"train": data, "val": val}, shots, seed, answers=answers, topics=topics, regions=regions
     )
     settings = Recipe.read(Path(recipe) if recipe else None, options, layer)
+    if settings.run.evaluate:
+        raise InputError("run.evaluate is for train.py. To score a model, use `hybridprompt evaluate`.")
 
     from lavis_hybridprompt.plugin.launch import run_recipe
 

@@ -37,7 +37,8 @@ def console() -> Iterator[None]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except (InputError, OSError) as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        of_file = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}"
+        print(f"error: {printable(of_file or str(error))}", file=sys.stderr)
         sys.exit(1)
     except KeyboardInterrupt as interrupt:
         print(str(interrupt) or "Stopped.", file=sys.stderr)

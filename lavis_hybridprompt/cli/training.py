@@ -1,4 +1,4 @@
-"""Commands that train. Words of the form key=value, anywhere on the line, are recipe settings."""
+"""Commands that train. Words of the form key=value are recipe settings."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -60,9 +60,10 @@ def _add_contest(parser: ArgumentParser) -> None:
 
 
 def _contest(args: Namespace, function: str, **own: object) -> None:
+    from lavis_hybridprompt.api.checks import check_labelled
+
     data, val, test = (path and arguments.data_of(args, path) for path in (args.data, args.val, args.test))
-    for split in filter(None, (data, val, test)):
-        split.records(need_answers=True)
+    check_labelled((data, val, test), args.options)
 
     from lavis_hybridprompt.api import comparison  # loads LAVIS, so bad files are refused first
     from lavis_hybridprompt.reports.comparison import comparison_table

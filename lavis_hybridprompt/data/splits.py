@@ -20,7 +20,9 @@ def hold_out_by_image(
         raise InputError(f"the share to hold out must be between 0 and 1, not {share}")
     sizes = Counter(digests[record.image] for record in records)
     if len(sizes) < 2:
-        raise InputError("cannot hold out questions by image: they are all about one image; add more images")
+        raise InputError(
+            "cannot hold out questions by image: they are all about one image; add more, or give --val DATA"
+        )
     images = sorted(sizes)
     random.Random(seed).shuffle(images)
 

@@ -1,0 +1,71 @@
+"""The commands and Python snippets of the manual, as written, on tiny weights."""
+
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from lavis_hybridprompt.modeling.images import Preprocessing
+from lavis_hybridprompt.pipeline.recipe import Recipe
+from lavis_hybridprompt.plugin.processors import ImageProcessor
+
+pytest_plugins = ["user_fixtures"]
+
+DOCS = Path(__file__).parents[2] / "docs"
+QUICK = ["run.max_epoch=1", "run.init_lr=1e-3", "model.region_width=32"]
+
+
+@pytest.fixture
+def follow(hybridprompt, train_py, tiny_defaults, squares, picture, tmp_path, monkeypatch):
+    """Runs a page in a folder that holds the files it speaks of."""
+    monkeypatch.chdir(tmp_path)
+    read = Recipe.read
+    monkeypatch.setattr(Recipe, "read", lambda path, options, *rest: read(path, [*QUICK, *options], *rest))
+    monkeypatch.setattr(ImageProcessor, "from_config", lambda cfg: ImageProcessor(Preprocessing(32)))
+    Path("data").mkdir()
+    Path("photos").mkdir()
+    rows = json.loads((squares / "val.json").read_text())
+    for name, part in {"train": rows[:6], "val": rows[6:9], "test": rows[9:]}.items():
+        lines = ["image,question,answer"]
+        for row in part:
+            lines.append(f"{Path(shutil.copy(squares / row['image'], 'photos')).absolute()},")
+            lines[-1] += f"{row['question']},{row['answer']}"
+        for folder in (tmp_path, tmp_path / "data"):
+            (folder / f"{name}.csv").write_text("\n".join(lines))
+    shutil.copy(picture, "photo.png")
+    Path("answers.txt").write_text("cat\nfire hydrant\n")
+
+    def follow(page):
+        names = {}
+        for language, code in re.findall(r"```(sh|python)\n(.*?)```", (DOCS / page).read_text(), re.DOTALL):
+            if language == "python":
+                exec(code, names)
+                continue
+            for words in map(shlex.split, code.splitlines()):
+                if words[0] == "hybridprompt":
+                    hybridprompt(*words[1:])
+                else:
+                    assert words[:2] == ["python", "train.py"]
+                    train_py(*words[2:])
+
+    return follow
+
+
+def test_own_data(follow):
+    follow("own-data.md")
+    assert len(json.loads(Path("voted.json").read_text())) == 3
+    assert Path("second.html").exists()
+
+
+def test_lavis(follow, blip_run):
+    shutil.copytree(blip_run, "runs/first")
+    follow("lavis.md")
+    assert json.loads(Path("own_model/answers.json").read_text()) == ["red", "blue", "yes", "no"]
+
+
+def test_region_files(follow):
+    follow("region-files.md")
+    assert Path("runs/tcf/best").is_dir()

@@ -1,0 +1,161 @@
+import csv
+import json
+import shutil
+
+import pytest
+
+pytest_plugins = ["user_fixtures"]
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def test_a_run_folder_holds_what_the_docs_say(blip_run):
+    assert {"log.jsonl", "curves.png", "metrics.json"} <= {path.name for path in blip_run.iterdir()}
+    assert {"accuracy", "accuracy_before"} <= read(blip_run / "metrics.json").keys()
+    for model in ("best", "last"):
+        names = sorted(path.name for path in (blip_run / model).iterdir())
+        assert names == ["answers.json", "config.json", "model.safetensors", "topics.json"]
+
+
+def test_train_needs_only_a_file_and_never_replaces_a_model(hybridprompt, on_blip, squares, tmp_path):
+    train = ["train", squares / "train.json", "--shots", 9, *on_blip, "--seed"]
+    first = hybridprompt(*train, 1, "-o", tmp_path)
+    for said in ("Held out", "train: 9 questions", "reachable"):
+        assert said in first.err
+    assert first.out.splitlines()[-1] == str(tmp_path / "best")
+    weights = (tmp_path / "best/model.safetensors").read_bytes()
+
+    assert hybridprompt(*train, 1, "-o", tmp_path).out == first.out
+    assert "holds another run" in hybridprompt.refuses(*train, 2, "-o", tmp_path)
+    assert "is not a run" in hybridprompt.refuses(*train, 1, "-o", tmp_path / "best")
+    assert "is a file" in hybridprompt.refuses(*train, 1, "-o", tmp_path / "metrics.json")
+    assert (tmp_path / "best/model.safetensors").read_bytes() == weights
+
+
+def test_own_topics_and_a_recipes_settings(hybridprompt, on_blip, squares, tmp_path):
+    (tmp_path / "topics.yaml").write_text("hue: [red, green, blue]\nside: [left, right]\n")
+    own = ["--topics", tmp_path / "topics.yaml", "--recipe", "projects/vqav2/ablation_no_soft_prompts.yaml"]
+    tiny = [*on_blip, "model.backbone=blip", "run.num_workers=0"]
+    hybridprompt("train", squares / "val.json", "-o", tmp_path / "run", *own, *tiny)
+    assert list(read(tmp_path / "run/best/topics.json")["samples"]) == ["hue", "side", "others"]
+    assert read(tmp_path / "run/best/config.json")["model"]["soft_prompts"] is False
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["run.max_epochs=2"], "did you mean 'max_epoch'?"),
+        (["val.json"], "not of the form key=value"),
+        (["run.evaluate=true"], "hybridprompt evaluate"),
+        (["datasets.coco_vqa.columns.answer=label"], "no 'label' column"),
+        (["--shots", 0], "shots"),
+        (["--shots", 999], "999 shots"),
+        (["--seed", -1], "seed"),
+        (["--topics", "absent.yaml"], "absent.yaml"),
+        (["--answers", "absent.txt"], "absent.txt"),
+        (["--recipe", "absent.yaml"], "absent.yaml"),
+        (["--regions", "absent.tsv"], "absent.tsv"),
+        (["--images", "absent"], "--images FOLDER"),
+        (["model.backbone=blop"], "did you mean 'blip'?"),
+    ],
+)
+def test_a_refused_run_leaves_nothing(hybridprompt, on_blip, squares, tmp_path, words, expected):
+    train = ["train", squares / "val.json", "-o", tmp_path / "run", *on_blip]
+    assert expected in hybridprompt.refuses(*train, *words)
+    assert not (tmp_path / "run").exists()
+
+
+def test_compare_reports_on_val(hybridprompt, on_blip, squares, tmp_path):
+    val = squares / "val.json"
+    compare = ["compare", squares / "train.json", "--val", val, "-o", tmp_path, *on_blip, "run.init_lr=1e-3"]
+    rows = hybridprompt.json(*compare)
+    assert [row["model"] for row in rows] == ["hybrid_prompt", "blip_vqa", "blip_vqa_untrained"]
+    assert rows == read(tmp_path / "comparison.json")
+    assert (tmp_path / "comparison.png").read_bytes().startswith(b"\x89PNG")
+    for row in rows:
+        rescored = hybridprompt.json("evaluate", val, "--predictions", tmp_path / f"{row['model']}.json")
+        assert rescored["accuracy"] == row["accuracy"]
+    ours, baseline, untrained = rows
+    assert ours["difference"] == pytest.approx(ours["accuracy"] - baseline["accuracy"])
+    assert untrained["train_seconds"] == 0 < baseline["train_seconds"]
+    for row in (ours, baseline):
+        assert hybridprompt.json("evaluate", val, "--model", row["folder"])["accuracy"] == row["accuracy"]
+
+
+def test_compare_tcf_on_a_test_split(hybridprompt, on_regions, squares, write_rows, tmp_path):
+    val = read(squares / "val.json")
+    splits = ["--val", write_rows("val.json", val[:9]), "--test", write_rows("test.json", val[9:])]
+    models = ["--models", "tcf,tcf_adversarial", "tcf_adversarial:run.adversarial.epochs=1"]
+    data = [squares / "train.json", "--images", squares, "--shots", 12, *splits]
+    table = hybridprompt(
+        "compare", *data, "-o", tmp_path / "out", *models, *on_regions, "run.init_lr=1e-3"
+    ).out
+    assert table == (tmp_path / "out/comparison.md").read_text()
+    rows = read(tmp_path / "out/comparison.json")
+    assert [(row["model"], row["questions"]) for row in rows] == [("tcf", 3), ("tcf_adversarial", 3)]
+    plain, adversarial = (read(tmp_path / row["folder"] / "metrics.json") for row in rows)
+    assert plain["questions"] == 9
+    assert adversarial["steps"] == 2 * plain["steps"]
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["--models", "hybridprompt"], "did you mean 'hybrid_prompt'?"),
+        (["--models", "albef_vqa"], "albef_vqa=FILE"),
+        (["--models", "tcf,tcf"], "only once"),
+        (["tcf:run.max_epoch=1"], "not among"),
+        (["blip_vqa:run.max_epochs=1"], "did you mean 'max_epoch'?"),
+    ],
+)
+def test_compare_refuses_before_any_model_trains(hybridprompt, on_blip, squares, tmp_path, words, expected):
+    data = [squares / "train.json", "--val", squares / "val.json"]
+    assert expected in hybridprompt.refuses("compare", *data, "-o", tmp_path, *on_blip, *words)
+    assert not any(tmp_path.iterdir())
+
+
+def test_ablate(hybridprompt, on_blip, squares, tmp_path):
+    data = [squares / "train.json", "--val", squares / "val.json", "--shots", 6]
+    rows = hybridprompt.json("ablate", *data, *on_blip, "--lengths", 2, "-o", tmp_path)
+    settings = {row["model"]: read(tmp_path / row["folder"] / "best/config.json")["model"] for row in rows}
+    complete = settings.pop("complete")
+    changes = {name: {k: v for k, v in own.items() if v != complete[k]} for name, own in settings.items()}
+    assert changes.pop("soft_length_2") == {"soft_prompt_length": 2}
+    assert len(changes) == 5
+    assert changes == {name: {name.removeprefix("no_"): False} for name in changes}
+
+
+@pytest.fixture(params=["raw", "spreadsheet"])
+def vqa_rad(request, real_data, tmp_path):
+    """The published files, or as a European spreadsheet saves them. Only a few test rows keep it quick."""
+    raw = real_data / "vqa_rad/raw"
+    splits = {"train": read(raw / "trainset.json")[:60], "val": read(raw / "testset.json")[:12]}
+    if request.param == "raw":
+        (tmp_path / "val.json").write_text(json.dumps(splits["val"]))
+        return shutil.copy(raw / "trainset.json", tmp_path), tmp_path / "val.json"
+    for name, rows in splits.items():
+        with (tmp_path / f"{name}.csv").open("w", encoding="utf-8-sig", newline="") as file:
+            header = [column.replace("_", " ").title() for column in rows[0]]
+            cells = ([row[column] for column in rows[0]] for row in rows)
+            csv.writer(file, delimiter=";").writerows(
+                [["VQA-RAD", ""], [], header, *cells, [""] * len(header)]
+            )
+    return tmp_path / "train.csv", tmp_path / "val.csv"
+
+
+def test_vqa_rad_becomes_a_model_a_comparison_and_a_page(hybridprompt, on_blip, real_data, vqa_rad, tmp_path):
+    images, (train, val) = real_data / "vqa_rad/images", vqa_rad
+    data = [train, "--val", val, "--images", images, "--shots", 16, *on_blip, "run.init_lr=1e-3"]
+    assert "--column image=NAME" in hybridprompt.refuses("train", *data, "-o", tmp_path / "run")
+    data += ["--column", "image=image_name", "--column", "question_id=qid"]
+    topics = ["--topics", "configs/topics_radiology.yaml"]
+    metrics = hybridprompt.json("train", *data, *topics, "-o", tmp_path / "run")
+    assert metrics["by_type"].keys() == {"CLOSED", "OPEN"}
+    models = ["--models", "hybrid_prompt,blip_vqa_untrained"]
+    assert len(hybridprompt.json("compare", *data, *models, "-o", tmp_path / "out")) == 2
+    assert read(tmp_path / "out/hybrid_prompt.json")[0]["question_id"] == 11
+    page = ["-o", tmp_path / "page.html", "--model", tmp_path / "run"]
+    hybridprompt("explain", images / "synpic42202.jpg", "Is this an axial plane?", *page)
+    assert "axial plane" in (tmp_path / "page.html").read_text()

@@ -1,0 +1,83 @@
+import os
+import subprocess
+import sys
+
+import pytest
+import skimage.data
+from lavis.models import load_model, load_model_and_preprocess, model_zoo
+from PIL import Image
+
+from lavis_hybridprompt import InputError, load
+
+pytest_plugins = ["user_fixtures"]
+
+OURS = "lavis_hybridprompt"
+ORDERS = [
+    *(f"{OURS} {name}" for name in ("lavis", "lavis.models", "lavis.runners", "lavis.common.config")),
+    *(f"lavis.tasks {OURS}{name}" for name in ("", ".plugin.models", ".pipeline.recipe", ".api.comparison")),
+    *(f"{OURS}.{name}" for name in ("plugin.scoring", "plugin.launch", "api.contenders")),
+]
+# Each order gets a fork in which only the dependencies of both packages are loaded already.
+TRY_ORDERS = """
+import importlib, os, sys, traceback
+import lavis_hybridprompt.plugin
+
+for name in [name for name in sys.modules if name.startswith("lavis")]:
+    del sys.modules[name]
+sys.meta_path = [finder for finder in sys.meta_path if "wrapt" not in type(finder).__module__]
+for name in [name for name in sys.modules if name.startswith("wrapt")]:
+    del sys.modules[name]
+for order in sys.argv[1:]:
+    if not os.fork():
+        try:
+            for name in order.split():
+                importlib.import_module(name)
+            registry = sys.modules["lavis"].registry
+            assert registry.get_model_class("tcf") and registry.get_processor_class("hybrid_image")
+            assert registry.get_task_class("hybrid_vqa") and registry.get_runner_class("hybrid_runner")
+            assert "hybrid_prompt" in str(sys.modules["lavis.models"].model_zoo)
+            print(order, flush=True)
+        except BaseException:
+            traceback.print_exc()
+        os._exit(0)
+    os.wait()
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_registration_in_any_import_order():
+    done = subprocess.run(
+        [sys.executable, "-c", TRY_ORDERS, *ORDERS], capture_output=True, text=True, check=True
+    )
+    assert done.stdout.splitlines() == ORDERS, done.stderr
+
+
+def test_the_zoo_lists_ours_beside_its_own():
+    entries = dict(model_zoo)
+    assert entries["hybrid_prompt"] == entries["tcf"] == ["base"]
+    assert "vqav2" in entries["blip_vqa"]
+    with pytest.raises(InputError, match="did you mean 'base'"):
+        load_model("hybrid_prompt", "bsae")
+
+
+@pytest.mark.parametrize(("arch", "run"), [("hybrid_prompt", "blip_run"), ("tcf", "tcf_run")])
+def test_a_checkpoint_answers_from_an_image_as_ask_does(arch, run, request, tiny_defaults, picture):
+    folder, questions = request.getfixturevalue(run) / "best", ["What color is it?", "Is the square red?"]
+    model = load_model(arch, "base", is_eval=True, checkpoint=str(folder))
+    assert not any(module.training for module in model.modules())
+    answers = model.predict_answers({"image": model.vis_processor(picture)[None], "text_input": questions})
+    assert answers == [best.answer for (best,) in load(folder).ask(picture, questions)]
+
+
+def test_tcf_with_no_trained_head_never_answers(tiny_defaults, picture):
+    model, images, _ = load_model_and_preprocess("tcf", "base", is_eval=True)
+    assert images["train"](picture).equal(model.vis_processor(picture))
+    with pytest.raises(InputError, match="no trained answer head"):
+        model.predict_answers({"image": images["eval"](picture)[None], "text_input": ["Why?"]})
+
+
+def test_the_real_base_model_knows_a_cat():
+    model, images, texts = load_model_and_preprocess("hybrid_prompt", "base", is_eval=True)
+    image = images["eval"](Image.fromarray(skimage.data.chelsea()))[None]
+    questions = [texts["eval"]("What animal is this?"), texts["eval"]("Is this a dog?")]
+    assert model.predict_answers({"image": image, "text_input": questions}) == ["cat", "no"]
