@@ -1,5 +1,5 @@
-# Set PYTHON to choose the interpreter that creates .venv.
-PYTHON ?=
+# `make PYTHON=...` chooses the interpreter that creates .venv.
+PYTHON =
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 PHOTO = $$($(BIN)/python -c "import skimage.data; print(skimage.data.data_dir)")/chelsea.png
