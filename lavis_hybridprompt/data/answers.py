@@ -30,13 +30,18 @@ def majority_answer(record: Record) -> str:
 
 
 def collect_answers(records: Sequence[Record], limit: int) -> list[str]:
-    """At most `limit` answers, those that are the majority of the most rows first, whatever the row order."""
+    """At most `limit` answers, whatever the row order.
+
+    Those that are the majority of the most rows come first. Other annotators' answers fill the list up,
+    since on little data they are often the right answer to a new question.
+    """
     wins = Counter(answer_key(majority_answer(record)) for record in records if record.answers)
     uses = Counter(chain.from_iterable(record.answers for record in records))
     spelling: dict[str, str] = {}
     for answer in _most_frequent_first(uses):
         spelling.setdefault(answer_key(answer), answer)
-    return [spelling[key] for key in _most_frequent_first(wins)[:limit]]
+    keys = dict.fromkeys([*_most_frequent_first(wins), *spelling])
+    return [spelling[key] for key in keys][:limit]
 
 
 def reachable_share(records: Sequence[Record], answers: Iterable[str]) -> float:

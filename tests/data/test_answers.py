@@ -72,9 +72,9 @@ def test_the_majority_counts_spellings_together_and_ties_go_to_the_first():
     assert (majority_answer(split), majority_answer(tied)) == ("yes", "b")
 
 
-def test_only_majority_answers_are_collected():
+def test_majority_answers_are_collected_first():
     rows = records(["dog", "dog", "puppy"], ["Yes"], ["yes"], ["Yes"], ["cat"], [])
-    assert collect_answers(rows, 10) == ["Yes", "cat", "dog"]
+    assert collect_answers(rows, 10) == ["Yes", "cat", "dog", "puppy"]
     assert collect_answers(rows, 1) == ["Yes"]
 
 
