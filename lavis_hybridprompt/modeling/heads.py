@@ -14,16 +14,17 @@ from lavis_hybridprompt.modeling.transformer import Block, Stack, WordHead
 from lavis_hybridprompt.modeling.tuning import add_adapters, unfreeze
 
 _TOPIC_HIDDEN = 256
+_AVERAGE_GAIN = 16.0
 
 
 class TopicClassifier(nn.Module):
-    """One transformer layer (Eq. 4), started as a copy of the backbone's, and an MLP (Eq. 5)."""
+    """One transformer layer (Eq. 4) and an MLP (Eq. 5)."""
 
     def __init__(self, backbone: Backbone, topics: int, settings: ModelSettings) -> None:
         super().__init__()
         original = backbone.first_joint_block()
         block = Block(original.shape)
-        load_frozen(block, original.state_dict(), "the topic layer")
+        load_frozen(block, _averaging_start(original), "the topic layer")
         self.stack = Stack([block])
         set_precision(self.stack, settings.precision)
         if settings.tune == "all":
@@ -31,10 +32,27 @@ class TopicClassifier(nn.Module):
         else:
             add_adapters(self.stack, settings.adapter_rank, reads_image=True)
         self.hidden = Linear(2 * backbone.width, _TOPIC_HIDDEN, gelu=True).initialise()
-        self.output = Linear(_TOPIC_HIDDEN, topics).initialise(0.0)
+        self.output = Linear(_TOPIC_HIDDEN, topics).initialise(0.05)
 
     def forward(self, cls_states: Tensor, top_states: Tensor) -> Tensor:
         return self.output(self.hidden(torch.cat([cls_states, top_states], 1)))
+
+
+def _averaging_start(pretrained: Block) -> dict[str, Tensor]:
+    """Weights under which every token first reads the mean of all tokens, and nothing else.
+
+    A pretrained first layer leaves [CLS] and [TOP] nearly the same for every question, and a few hundred
+    steps do not change that. These weights are frozen under adapters, so saved models depend on them.
+    """
+    tensors, identity = pretrained.state_dict(), torch.eye(pretrained.shape.width)
+    for name, tensor in tensors.items():
+        if "_norm." in name or name.startswith(("attention.", "cross.output.", "contract.")):
+            tensors[name] = torch.full_like(tensor, float(name.endswith("_norm.weight")))
+    return tensors | {
+        "attention.key.weight": pretrained.attention.key.weight.detach(),  # so that the queries get a gradient
+        "attention.value.weight": identity,
+        "attention.output.weight": _AVERAGE_GAIN * identity,
+    }
 
 
 def answer_head(width: int, answers: int, bias: float = 0.0) -> WordHead:
