@@ -69,3 +69,10 @@ def test_lavis(follow, blip_run):
 def test_region_files(follow):
     follow("region-files.md")
     assert Path("runs/tcf/best").is_dir()
+
+
+def test_readme(follow):
+    follow("../README.md")
+    assert len(Path("answers.csv").read_text().splitlines()) == 1 + 3
+    assert Path("comparison/comparison.png").exists()
+    assert Path("page.html").exists()
