@@ -27,7 +27,10 @@ class Pairing:
     masks: Sequence[Tensor] | None = None
     """For each query run, True where it may attend."""
     recorded: list[Tensor] | None = None
-    """If a list, it receives each run's attention weights, averaged over heads."""
+    """If a list, it receives each run's attention weights times the length of their values, over all heads.
+
+    The plain weights mostly fall on background patches and [SEP], whose values are nearly zero.
+    """
 
     @classmethod
     def within(cls, lengths: Sequence[int], masks: Sequence[Tensor] | None = None) -> "Pairing":
@@ -63,7 +66,8 @@ class Pairing:
             scores = scores.masked_fill_(~mask, -torch.inf)
         weights = scores.softmax(-1)
         if self.recorded is not None:
-            self.recorded.append(weights.float().mean(0))
+            read = (weights.float() * value.float().norm(dim=-1)[:, None]).mean(0)
+            self.recorded.append(read / read.sum(1, keepdim=True))
         return torch.bmm(weights, value)
 
     def attend_padded(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
