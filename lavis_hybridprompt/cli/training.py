@@ -91,10 +91,14 @@ def compare(args: Namespace) -> None:
     _contest(args, "compare", models=args.models)
 
 
+def lengths(text: str) -> list[int]:
+    return [int(part) for part in text.split(",") if part]
+
+
 def ablate_options(parser: ArgumentParser) -> None:
     _add_contest(parser)
     parser.add_argument(
-        "--lengths", type=int, nargs="*", metavar="N", help="soft-prompt lengths (default: 2 8 16)"
+        "--lengths", type=lengths, metavar="N,...", help="soft-prompt lengths (default: 2,8,16)"
     )
 
 
