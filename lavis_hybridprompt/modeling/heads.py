@@ -49,7 +49,7 @@ def _averaging_start(pretrained: Block) -> dict[str, Tensor]:
         if "_norm." in name or name.startswith(("attention.", "cross.output.", "contract.")):
             tensors[name] = torch.full_like(tensor, float(name.endswith("_norm.weight")))
     return tensors | {
-        "attention.key.weight": pretrained.attention.key.weight.detach(),  # so that the queries get a gradient
+        "attention.key.weight": pretrained.attention.key.weight.detach(),  # else queries get no gradient
         "attention.value.weight": identity,
         "attention.output.weight": _AVERAGE_GAIN * identity,
     }
