@@ -7,6 +7,7 @@ model:
 run:
   output_dir: output/tcf
   max_epoch: 4
+  init_lr: 1e-4
   adversarial:
     epochs: 1
   keep_snapshots: 3

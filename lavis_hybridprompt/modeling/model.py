@@ -99,8 +99,8 @@ class BackboneModel(AnswerModel):
         return self.backbone.vision
 
     def is_head(self, name: str) -> bool:
-        owner, _, rest = name.partition(".")
-        return rest.startswith(self.backbone.new_parts) if owner == "backbone" else ".stack." not in name
+        # At the heads' rate, a pooler's tanh saturates and the model gives one answer to everything.
+        return not name.startswith(("backbone.", "pooler.")) and ".stack." not in name
 
     def finish_building(self) -> None:
         """Apply the settings to every layer, and pin the weights that were found."""

@@ -34,7 +34,7 @@ class TCF(BackboneModel):
         answers, pooler = len(vocabulary.answers), backbone.pooler
         self.pooler = Linear(backbone.width, backbone.width)
         self.pooler.initialise(pooler.get("weight", 0.02), pooler.get("bias", 0.0))
-        self.classifier = Linear(backbone.width, answers).initialise(0.0, -math.log(max(1, answers)))
+        self.classifier = Linear(backbone.width, answers).initialise(0.02, -math.log(max(1, answers)))
         self.ranker = Ranker(vocabulary, backbone.tokenizer, decoder=False)
         tune_backbone(backbone, settings)
         self.finish_building()

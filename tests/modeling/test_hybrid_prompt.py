@@ -7,6 +7,7 @@ import torch
 from small_models import ANSWERS, LABELS, TEXTS, as_if_trained, ask, losses_of, take_steps
 from tiny import VOCABULARY
 
+from lavis_hybridprompt.modeling.attention import Pairing
 from lavis_hybridprompt.modeling.batch import Questions
 from lavis_hybridprompt.modeling.decoder import Answering
 
@@ -63,10 +64,18 @@ def test_each_row_of_table_4(build, fillings_of, switch, losses, templates, text
 
 
 def test_the_first_losses_are_those_of_level_heads(build):
-    losses = losses_of(build("blip", contrastive_samples=False))
+    model = build("blip", contrastive_samples=False)
+    model.atc.output.initialise(0.0)
+    losses = losses_of(model)
     assert list(losses) == ["atc", "amc", "afv", "decoder"]
     assert losses["atc"].item() == pytest.approx(math.log(24))
     assert losses["amc"].item() == pytest.approx((1 + 1 / 3 + 1 + 1) / 3 * math.log(len(ANSWERS)))
+
+
+def test_the_topic_layer_starts_by_reading_every_word_equally(build):
+    attention, x = build("blip").atc.stack.blocks[0].attention, torch.randn(5, 32)
+    read = attention(x, [attention.source(x, Pairing.within([5]))])
+    torch.testing.assert_close(read, 16 * x.mean(0).expand(5, -1), atol=1e-4, rtol=0)
 
 
 def test_the_topic_loss_is_the_cross_entropy_of_the_gold_topic(build):

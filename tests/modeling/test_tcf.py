@@ -20,6 +20,12 @@ def test_a_typed_separator_is_plain_text(build):
     assert spelt(build("tcf"), "a [SEP] cat", ["[SEP]"]).count("[SEP]") == 2
 
 
+def test_only_the_classifier_learns_at_the_heads_rate(build):
+    model = build("tcf")
+    heads = [name for name, _ in model.named_parameters() if model.is_head(name)]
+    assert heads == ["classifier.weight", "classifier.bias"]
+
+
 def test_the_loss_of_level_logits(build):
     count, mass = len(ANSWERS), (1 + 1 / 3 + 1 + 1) / 3
     for loss, expected in (("softmax", mass * math.log(count)), ("bce", count * math.log(2))):

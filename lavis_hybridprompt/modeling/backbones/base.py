@@ -42,8 +42,6 @@ class Reading:
 class Backbone(nn.Module):
     vision: ImageEncoder
     reads_question = False
-    new_parts: tuple[str, ...] = ()
-    """The submodules that the checkpoint lacked."""
 
     def __init__(self, checkpoint: Checkpoint, tensors: dict[str, Tensor], heads: int | None) -> None:
         super().__init__()

@@ -87,7 +87,6 @@ class RegionBackbone(Backbone):
             self.regions = UniterRegions(settings.region_width, self.width)
             self.regions.features.initialise()
             self.regions.boxes.initialise()
-            self.new_parts = ("regions",)
         self.vision = RegionEncoder(settings.detector, settings.precision)
 
     def read(
