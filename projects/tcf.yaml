@@ -6,8 +6,9 @@ model:
 
 run:
   output_dir: output/tcf
-  max_epoch: 4
+  max_epoch: 7
   init_lr: 1e-4
   adversarial:
     epochs: 1
   keep_snapshots: 3
+  validate_every: 7

@@ -10,6 +10,7 @@ from torch import Tensor
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.modeling.backbones import load_backbone
 from lavis_hybridprompt.modeling.backbones.base import Passage, Perturbation
+from lavis_hybridprompt.modeling.backbones.regions import NewRegions
 from lavis_hybridprompt.modeling.batch import Answer, Label, Objective, Outcome, Questions
 from lavis_hybridprompt.modeling.images import Visual
 from lavis_hybridprompt.modeling.linear import Linear
@@ -31,7 +32,9 @@ class TCF(BackboneModel):
             raise InputError(f"model.backbone: TCF reads regions, so it cannot run on '{settings.backbone}'.")
         super().__init__(settings, vocabulary)
         backbone = self.backbone = load_backbone(settings)
-        answers, pooler = len(vocabulary.answers), backbone.pooler
+        # Plain BERT's pooler is saturated by next-sentence prediction, and passes little of the regions.
+        pooler = {} if isinstance(backbone.regions, NewRegions) else backbone.pooler
+        answers = len(vocabulary.answers)
         self.pooler = Linear(backbone.width, backbone.width)
         self.pooler.initialise(pooler.get("weight", 0.02), pooler.get("bias", 0.0))
         self.classifier = Linear(backbone.width, answers).initialise(0.02, -math.log(max(1, answers)))

@@ -17,8 +17,10 @@ from lavis_hybridprompt.data.predictions import write_predictions
 from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.modeling.batch import Label, Questions
+from lavis_hybridprompt.modeling.model import BackboneModel
 from lavis_hybridprompt.modeling.vocabulary import Vocabulary
 from lavis_hybridprompt.pipeline.answering import progress
+from lavis_hybridprompt.pipeline.batching import distinct_images
 from lavis_hybridprompt.pipeline.features import ImageLoader, detector_setting
 from lavis_hybridprompt.pipeline.labels import build_vocabulary, choose_topics, label_of
 from lavis_hybridprompt.pipeline.model_folder import WEIGHTS, model_class
@@ -33,6 +35,8 @@ from lavis_hybridprompt.plugin.scoring import choose_metric, score
 from lavis_hybridprompt.prompts.topics import Topics
 
 logger = logging.getLogger(__name__)
+
+_PRIMING_IMAGES = 32
 
 
 @registry.register_task("hybrid_vqa")
@@ -85,6 +89,9 @@ class HybridVQATask(VQATask):
         self.images = ImageLoader(core, self.regions, recipe.run.cache_gb)
         for dataset in self.datasets.values():
             dataset.images = self.images
+        if isinstance(core, BackboneModel) and not recipe.checkpoint:
+            examples = distinct_images(train)[0][:_PRIMING_IMAGES]
+            core.backbone.prime(lambda: self.images.encode(list(map(self.images.load, examples)), core))
         self.settings = core.settings
         return model
 

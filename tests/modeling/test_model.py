@@ -54,7 +54,7 @@ def test_training_reaches_every_trainable_parameter_and_lowers_the_loss(build, k
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_model_learns_three_questions(build, kind):
     model = build(kind)
-    take_steps(model, 50, rate=3e-3)
+    take_steps(model, 120, rate=3e-3)
     assert model.best(ask(model)) == ["red", "yes", "2"]
 
 

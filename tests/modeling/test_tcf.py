@@ -1,3 +1,4 @@
+import dataclasses
 import math
 
 import pytest
@@ -44,3 +45,14 @@ def test_the_question_only_baseline_sees_neither_regions_nor_tags(build):
 def test_a_backbone_without_regions_is_refused(build):
     with pytest.raises(InputError, match="TCF reads regions"):
         build("tcf", backbone="blip")
+
+
+def test_plain_bert_does_not_see_what_all_regions_share(build):
+    model = build("tcf")
+    questions, logits = ask(model), []
+    for offset in (0.0, 5.0):
+        visuals = [dataclasses.replace(v, features=v.features + offset) for v in questions.visuals]
+        model.backbone.prime(lambda visuals=visuals: visuals)
+        logits.append(model(dataclasses.replace(questions, visuals=visuals)))
+    torch.testing.assert_close(*logits, atol=1e-4, rtol=0)
+    assert not torch.allclose(model(questions), logits[0], atol=1e-4)

@@ -77,6 +77,9 @@ class Backbone(nn.Module):
         """Run the passages through `stack`, by default all the backbone's layers."""
         raise NotImplementedError
 
+    def prime(self, examples: Callable[[], Sequence[Visual]]) -> None:
+        """Start the parts that the checkpoint lacked from a few training images."""
+
     def first_joint_block(self) -> Block:
         """The first block in which text meets the image."""
         return next((block for block in self.stack.blocks if block.cross), self.stack.blocks[0])

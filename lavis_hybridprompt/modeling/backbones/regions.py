@@ -1,6 +1,6 @@
 """The papers' own backbone: one transformer over text, then detected regions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 
 import torch
@@ -19,6 +19,7 @@ from lavis_hybridprompt.modeling.search import Tokens
 from lavis_hybridprompt.modeling.settings import ModelSettings
 from lavis_hybridprompt.modeling.transformer import Stack
 
+_NEW_BOX_GAIN = 0.3
 _UNITER_REGIONS = {
     "img_linear": "features",
     "img_layer_norm": "features_norm",
@@ -70,6 +71,21 @@ class UniterRegions(nn.Module):
         return self.norm(looks + self.boxes_norm(self.boxes(boxes).float()) + segment)
 
 
+class NewRegions(UniterRegions):
+    """For plain BERT, which has never seen a region and must learn to from little data."""
+
+    def __init__(self, feature_width: int, width: int) -> None:
+        super().__init__(feature_width, width)
+        self.features.initialise()
+        self.boxes.initialise()
+        nn.init.constant_(self.boxes_norm.weight, _NEW_BOX_GAIN)
+        # Detectors' features are all positive. Uncentred, what they share drowns what tells them apart.
+        self.centre = nn.Parameter(torch.zeros(feature_width))
+
+    def forward(self, features: Tensor, boxes: Tensor, segment: Tensor) -> Tensor:
+        return super().forward(features - self.centre, boxes, segment)
+
+
 class RegionBackbone(Backbone):
     regions: OscarRegions | UniterRegions
 
@@ -84,9 +100,7 @@ class RegionBackbone(Backbone):
             self.regions = _pretrained_regions(tensors, checkpoint)
         load_frozen(self, tensors, checkpoint.file)
         if not pretrained:  # plain BERT
-            self.regions = UniterRegions(settings.region_width, self.width)
-            self.regions.features.initialise()
-            self.regions.boxes.initialise()
+            self.regions = NewRegions(settings.region_width, self.width)
         self.vision = RegionEncoder(settings.detector, settings.precision)
 
     def read(
@@ -121,16 +135,25 @@ class RegionBackbone(Backbone):
             reading.attention = weights[:, : lengths[0]], weights[:, lengths[0] :]
         return reading
 
+    @torch.no_grad()
+    def prime(self, examples: Callable[[], Sequence[Visual]]) -> None:
+        if isinstance(self.regions, NewRegions):
+            self.regions.centre.copy_(torch.cat(self._features(examples())).mean(0))
+
     def _segments(self, text: Tokens) -> list[int]:
         first = text.index(self.tokenizer.sep) + 1
         return [0] * first + [1] * (len(text) - first)
 
-    def _embed_regions(self, visuals: Sequence[Visual]) -> Sequence[Tensor]:
+    def _features(self, visuals: Sequence[Visual]) -> list[Tensor]:
         features = [visual.features[: self.max_regions].float() for visual in visuals]
-        corners = [visual.boxes[: self.max_regions] for visual in visuals if visual.boxes is not None]
         if widths := {part.shape[1] for part in features} - {self.regions.feature_width}:
             taken = self.regions.feature_width
             raise InputError(f"The region features are {min(widths)} wide, but this model takes {taken}.")
+        return features
+
+    def _embed_regions(self, visuals: Sequence[Visual]) -> Sequence[Tensor]:
+        features = self._features(visuals)
+        corners = [visual.boxes[: self.max_regions] for visual in visuals if visual.boxes is not None]
         assert self.embeddings.segments is not None
         x = self.regions(torch.cat(features), box_numbers(torch.cat(corners)), self.embeddings.segments[1])
         return F.dropout(x, self.embeddings.dropout, self.training).split([len(part) for part in features])
