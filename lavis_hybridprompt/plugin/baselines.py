@@ -1,7 +1,7 @@
 """LAVIS's own models, trained on their own loss by our runner, for comparison."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal
 
 import numpy as np
@@ -27,7 +27,7 @@ from lavis_hybridprompt.modeling.settings import ModelSettings
 from lavis_hybridprompt.modeling.tuning import unfreeze
 from lavis_hybridprompt.modeling.vocabulary import Vocabulary
 from lavis_hybridprompt.pipeline.model_folder import MODELS
-from lavis_hybridprompt.plugin.stock_blip import stock_blip_vqa
+from lavis_hybridprompt.plugin.stock_blip import keys_once_per_image, stock_blip_vqa
 
 
 class BlipSettings(ModelSettings):
@@ -78,7 +78,7 @@ class StockModel(AnswerModel):
                 "iters": progress,
                 "num_iters_per_epoch": 1,
             }
-            with self._autocast():
+            with self._autocast(), self._sharing(questions):
                 return Outcome({"decoder": self.stock(samples)["loss"].float()}, torch.empty(0))
 
         return Objective(run)
@@ -114,6 +114,10 @@ class StockModel(AnswerModel):
             "image": images.to(self.device),
             "text_input": [self._process(text) for text in questions.texts],
         }
+
+    def _sharing(self, questions: Questions) -> AbstractContextManager[None]:
+        """Saves repeated work on an image that several of these questions are about."""
+        return nullcontext()
 
     def _autocast(self) -> AbstractContextManager[Any]:
         dtype = compute_dtype(self.settings.precision, self.device.type)
@@ -152,9 +156,13 @@ class BlipBaseline(StockModel):
         with self._autocast():
             return [found[0].answer for found in self.ranker.rank(self._scorer(questions), candidates, 1, 1)]
 
+    def _sharing(self, questions: Questions) -> AbstractContextManager[None]:
+        return keys_once_per_image(self.stock, questions.images)
+
     def _scorer(self, questions: Questions) -> Scorer:
         samples = self._samples(questions)
-        states = self.stock.forward_encoder(samples)[0].last_hidden_state
+        with self._sharing(questions):
+            states = self.stock.forward_encoder(samples)[0].last_hidden_state
         real = samples["tokenized_text"].attention_mask
         decoder, start = self.stock.text_decoder, self.stock.tokenizer.bos_token_id
 

@@ -28,6 +28,7 @@ from lavis_hybridprompt.plugin.baselines import (
     BlipSettings,
     RegisteredModel,
     RegisteredSettings,
+    StockModel,
 )
 
 RIGHT = ["red", "yes", "2"]
@@ -181,3 +182,16 @@ def test_an_unknown_model_name_suggests_the_right_one(albef_checkpoint):
 def test_an_unknown_model_type_is_refused(albef_checkpoint):
     with pytest.raises(InputError, match="vqav2"):
         registered(albef_checkpoint, model_type="vqa2")
+
+
+def test_sharing_an_images_keys_changes_no_loss_or_gradient(tiny_blip, monkeypatch):
+    def gradients():
+        model = blip(tiny_blip, dropout=0.0).train()
+        questions = ask(model)
+        assert len(set(questions.images)) < len(questions.images)
+        losses_of(model)["decoder"].backward()
+        return {name: parameter.grad for name, parameter in trainable(model).items()}
+
+    shared = gradients()
+    monkeypatch.setattr(BlipBaseline, "_sharing", StockModel._sharing)
+    torch.testing.assert_close(shared, gradients())
