@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import median
 
 import torch
+from report import OURS
 
 from lavis_hybridprompt.data.questions import read_records
 from lavis_hybridprompt.data.records import Record
@@ -23,10 +24,10 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def answer(folder: Path, name: str, precision: str) -> dict[str, float]:
-    if name in ("zoo", "trained"):
+    if name in OURS:
         from lavis_hybridprompt import load
 
-        answerer = load(folder / "default" if name == "trained" else None, device="cpu", precision=precision)
+        answerer = load(None if name == "zoo" else folder / name, device="cpu", precision=precision)
         many: Answering = answerer.answer_all
         single: Answering = lambda rows: answerer.ask(rows[0].image, rows[0].question)  # noqa: E731
         limit = None
@@ -55,6 +56,8 @@ def train(folder: Path, name: str, precision: str) -> dict[str, float]:
 
     # One epoch, so that every question pays its full share of feature extraction.
     options = ["run.max_epoch=1", "run.device=cpu", "datasets.coco_vqa.calibration_share=0"]
+    if name == "template":
+        options += ["model.tune=adapters"]
     if name == "all_weights":
         options += [
             "model.tune=all",

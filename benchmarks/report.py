@@ -1,8 +1,8 @@
 """The benchmark's results as Markdown tables."""
 
 Results = dict[str, dict[str, float]]
-_PEERS = ("lavis_rank", "lavis_generate", "transformers")
-_OURS = ("zoo", "trained")
+PEERS = ("lavis_rank", "lavis_generate", "transformers")
+OURS = ("zoo", "default", "template")
 
 
 def _table(header: list[str], rows: list[list[str]]) -> str:
@@ -11,13 +11,16 @@ def _table(header: list[str], rows: list[list[str]]) -> str:
 
 def tables(results: Results) -> str:
     def fastest(workload: str, precision: str = "float32") -> float:
-        return min(results[f"answer {peer} {precision}"][workload] for peer in _PEERS)
+        return min(results[f"answer {peer} {precision}"][workload] for peer in PEERS)
 
     def answering(peer: float, workload: str, precision: str = "auto") -> list[float]:
-        return [peer / results[f"answer {name} {precision}"][workload] for name in _OURS]
+        return [peer / results[f"answer {name} {precision}"][workload] for name in OURS]
 
     rank, stock = results["answer lavis_rank float32"], results["train lavis float32"]
-    default, process = results["train default auto"], results["process lavis"]["seconds"]
+    trained, process = (
+        [results[f"train {name} auto"] for name in OURS[1:]],
+        results["process lavis"]["seconds"],
+    )
     ratios = [
         ("5 questions an image, against LAVIS `rank`", 25, answering(rank["five"], "five")),
         ("5 questions an image, against the fastest peer", 8, answering(fastest("five"), "five")),
@@ -29,10 +32,14 @@ def tables(results: Results) -> str:
             2,
             [stock["seconds"] / results["train all_weights auto"]["seconds"]],
         ),
-        ("Training with the defaults", 10, [stock["seconds"] / default["seconds"]]),
-        ("`ask`, whole process", 2, [process / results[f"process {name}"]["seconds"] for name in _OURS]),
+        ("Training (default / template)", 10, [stock["seconds"] / own["seconds"] for own in trained]),
+        ("`ask`, whole process", 2, [process / results[f"process {name}"]["seconds"] for name in OURS]),
         ("Less memory, answering", 2, answering(rank["memory"], "memory")),
-        ("Less memory, training", 2, [stock["memory"] / default["memory"]]),
+        (
+            "Less memory, training (default / template)",
+            2,
+            [stock["memory"] / own["memory"] for own in trained],
+        ),
     ]
     gains = [
         [name, f"{target}x", " / ".join(f"{value:.1f}x" for value in values)]
@@ -49,14 +56,14 @@ def tables(results: Results) -> str:
     peak = results["peak matmul auto"]
     return "\n\n".join(
         [
-            _table(["Workload", "Target", "Measured (zoo / trained)"], gains),
+            _table(["Workload", "Target", "Measured (zoo / default / template)"], gains),
             _table(
                 ["Answering, s a question", "Precision", "5 an image", "1 an image", "Latency", "Peak GB"],
                 answers,
             ),
             _table(["Training", "Precision", "s a question", "Peak GB"], trainings),
             "Whole process: "
-            + ", ".join(f"{n} {results[f'process {n}']['seconds']:.1f} s" for n in (*_OURS, "lavis")),
+            + ", ".join(f"{n} {results[f'process {n}']['seconds']:.1f} s" for n in (*OURS, "lavis")),
             f"The ViT runs at {peak['vit']:.0f} GFLOP/s, {peak['vit'] / peak['peak']:.0%} of the "
             f"{peak['peak']:.0f} that one large matrix product reaches on these {peak['threads']} threads.",
         ]

@@ -12,19 +12,19 @@ import tempfile
 import time
 from pathlib import Path
 
-from report import Results, tables
+from report import OURS, PEERS, Results, tables
 from workload import write_workloads
 
 HERE = Path(__file__).parent
-PEERS = ("lavis_rank", "lavis_generate", "transformers")
 JOBS = [
     *(("answer", name, "float32") for name in PEERS),
     *(("answer", name, "bfloat16") for name in PEERS),
-    *(("answer", name, precision) for precision in ("auto", "float32") for name in ("zoo", "trained")),
+    *(("answer", name, precision) for precision in ("auto", "float32") for name in OURS),
     ("train", "lavis", "float32"),
     ("train", "lavis", "bfloat16"),
     ("train", "all_weights", "auto"),
     ("train", "default", "auto"),
+    ("train", "template", "auto"),
     ("peak", "matmul", "auto"),
 ]
 
@@ -52,15 +52,15 @@ def main() -> None:
     results: Results = {}
     with tempfile.TemporaryDirectory() as folder:
         image, question = write_workloads(Path(folder), args.data, args.answers)
-        # Training comes first, because it makes the trained model that answers later.
-        for job in sorted(JOBS, key=lambda job: job[1] != "default"):
+        # Training comes first, because it makes the models that answer later.
+        for job in sorted(JOBS, key=lambda job: job[0] != "train"):
             print(*job, file=sys.stderr, flush=True)
             output, _ = run_process([str(HERE / "job.py"), folder, *job])
             results[" ".join(job)] = json.loads(output.splitlines()[-1])
         ask = ["-m", "lavis_hybridprompt", "ask", image, question]
         for name, command in {
             "zoo": ask,
-            "trained": [*ask, "--model", f"{folder}/default"],
+            **{name: [*ask, "--model", f"{folder}/{name}"] for name in OURS[1:]},
             "lavis": [str(HERE / "minimal_lavis.py"), image, question, f"{folder}/blip_vqa.pth"],
         }.items():
             results[f"process {name}"] = {"seconds": min(run_process(command)[1] for _ in range(2))}

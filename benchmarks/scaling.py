@@ -3,6 +3,7 @@
 import argparse
 import json
 import random
+import re
 import resource
 import shutil
 import sys
@@ -10,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 
 from run import run_process
@@ -20,28 +22,9 @@ from lavis_hybridprompt.files import write_json
 
 Work = Callable[[], object]
 """The part that is timed. Imports and loading come before it."""
-WORDS = [
-    "red",
-    "blue",
-    "big",
-    "small",
-    "dog",
-    "cat",
-    "table",
-    "chair",
-    "left",
-    "right",
-    "man",
-    "woman",
-    "two",
-    "three",
-    "old",
-    "new",
-    "tree",
-    "car",
-    "bus",
-    "sky",
-]
+WORDS = re.split(
+    " ", "red blue big small dog cat table chair left right man woman two three old new tree car bus sky"
+)
 
 
 def command(*words: object) -> Work:
@@ -98,6 +81,47 @@ def predict(folder: Path, size: int) -> Work:
     answerer, data = load(), scenes(folder, size)
     answerer.ask(draw_sample() / "images/val_000.png", "Is it warm?")
     return lambda: answerer.predict(data, folder / "answers.json")
+
+
+def predict_with(folder: Path, size: int, settings: dict[str, object]) -> Work:
+    from lavis_hybridprompt.api.answerer import Answerer
+    from lavis_hybridprompt.modeling.vocabulary import Vocabulary
+    from lavis_hybridprompt.pipeline.model_folder import model_class
+
+    kind = model_class(settings["arch"])
+    model = kind(kind.settings_class.parse(settings, "model"), Vocabulary.untrained(WORDS))
+    model.can_answer = True  # its heads are untrained, which takes the same time
+    answerer, data = Answerer(model), scenes(folder, size)
+    answerer.ask(draw_sample() / "images/val_000.png", "Is it warm?")
+    return lambda: answerer.predict(data, folder / "answers.json")
+
+
+def predict_with_albef(folder: Path, size: int) -> Work:
+    """Random weights of ALBEF's full size, at 384 pixels."""
+    import torch
+    from lavis.common.utils import get_abs_path
+    from lavis.models.med import BertConfig, BertForMaskedLM
+    from lavis.models.vit import VisionTransformerEncoder
+
+    config = BertConfig.from_json_file(get_abs_path("configs/models/med_config_albef.json"))
+    parts = {
+        "visual_encoder": VisionTransformerEncoder(img_size=384),
+        "text_encoder": BertForMaskedLM(config),
+    }
+    torch.save({"model": torch.nn.ModuleDict(parts).state_dict()}, folder / "albef.pth")
+    del parts
+    weights = str(folder / "albef.pth")
+    return predict_with(folder, size, {"arch": "hybrid_prompt", "backbone": "albef", "weights": weights})
+
+
+def train(folder: Path, size: int, name: str, *options: str) -> Work:
+    import lavis_hybridprompt.plugin  # noqa: F401
+
+    data = scenes(folder, size)
+    write_json(folder / "val.json", json.loads(data.read_text())[: size // 2])
+    return command(
+        name, data, "--val", folder / "val.json", "-o", folder / "run", "run.max_epoch=1", *options
+    )
 
 
 def lavis_interface(folder: Path, size: int) -> Work:
@@ -197,6 +221,14 @@ CASES: dict[str, tuple[Callable[[Path, int], Work], int, str]] = {
     "evaluate --predictions": (score, 44_800, "rows"),
     "vote": (vote, 44_800, "rows"),
     "predict": (predict, 4, "images"),
+    "predict, albef": (predict_with_albef, 4, "images"),
+    "predict, TCF from pixels": (partial(predict_with, settings={"arch": "tcf"}), 4, "images"),
+    "train, one epoch": (lambda folder, size: train(folder, size, "train"), 6, "images"),
+    "compare, one epoch and rate": (
+        lambda folder, size: train(folder, size, "compare", "run.init_lr=1e-4"),
+        4,
+        "images",
+    ),
     "predict_answers": (lavis_interface, 4, "images"),
     "20 questions on a trie": (trie, 3_000, "answers"),
     "regions": (extract_regions, 6, "images"),

@@ -33,6 +33,7 @@ def main() -> None:
         write_questions(home, "train", 12)
         write_questions(home, "val", 4)
         command = train_command(home, write_tiny_blip(home / "weights"), home / "run", "run.max_epoch=2")
+        command += ["model.probe=true", "model.verified_answers=3"]  # with the template: every kind of tensor
         stopped = run(command, partial(during_step, 7, partial(signal_group, signal.SIGTERM)))
         assert stopped.code == 130, stopped.output
         ask = ["ask", str(home / "images" / "val_0.png"), *QUESTIONS, "--model", str(home / "run" / "best")]

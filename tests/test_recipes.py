@@ -61,7 +61,7 @@ def test_a_sample_recipe_runs_and_says_so_first(train_py, recipe, tmp_path, monk
     folder = Path(metrics["folder"])
     assert folder.is_relative_to(tmp_path / "output")
     assert json.loads((folder / "metrics.json").read_text())["accuracy"] == metrics["accuracy"]
-    assert metrics["steps"] >= 2
+    assert metrics["steps"] >= (1 if recipe.stem == "quick" else 2)
 
 
 @pytest.mark.parametrize("recipe", ON_VQAV2, ids=lambda path: path.stem)

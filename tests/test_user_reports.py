@@ -110,7 +110,7 @@ def test_albef_86_and_40_the_answer_list_travels_and_may_hold_an_empty_answer(
     )
     found = {entry["answer"]: entry["score"] for entry in json.loads(fresh.stdout)[0]["answers"]}
     assert sorted(found) == sorted(answers)
-    assert sum(found.values()) == pytest.approx(1)
+    assert 0 < sum(found.values()) < 1
 
     write_rows("moved/answers.json", list(filter(None, answers)))
     assert "has 3 answers, but the model was trained with 4" in hybridprompt.refuses(*ask)
@@ -137,10 +137,12 @@ def test_lavis_700_a_file_without_answers(hybridprompt, blip_run, images, tmp_pa
     assert [row["question_id"] for row in read(tmp_path / "p.json")] == [1, 2, 3, 4, 5]
 
 
-def test_blip_141_scores_repeat_and_sum_to_one(model, blip_run, picture):
+def test_blip_141_scores_repeat_and_sum_as_documented(model, blip_run, picture):
     ranked = model.ask(picture, QUESTION, top_k=10)
     assert ranked == model.ask(picture, QUESTION, top_k=10) == load(blip_run).ask(picture, QUESTION, top_k=10)
-    assert sum(scores(ranked).values()) == pytest.approx(1)
+    assert 0 < sum(scores(ranked).values()) < 1  # the rest is the chance that all are wrong
+    shares = load(blip_run, answers=["red", "blue"]).ask(picture, QUESTION, top_k=10)
+    assert sum(scores(shares).values()) == pytest.approx(1)
 
 
 def test_lavis_230_the_answer_is_a_candidate_or_the_candidate_is_refused(blip_run, tcf_run, picture):
@@ -192,7 +194,7 @@ def test_transformers_16692_and_25694_image_modes_in_one_batch(model, picture, w
 def test_lavis_794_a_long_question_with_special_tokens(model, tcf_run, picture, tmp_path):
     question = "What is [MASK] in\nhttps://example.com/a?b=1 [ANS] [SEP]\n" + "the red square " * 200
     for answerer in (model, load(tcf_run)):
-        assert sum(scores(answerer.ask(picture, question, top_k=10)).values()) == pytest.approx(1)
+        assert 0 < sum(scores(answerer.ask(picture, question, top_k=10)).values()) < 1
     model.explain(picture, question, tmp_path / "page.html")
     assert "[ANS]</mark>" in (tmp_path / "page.html").read_text()
 

@@ -93,7 +93,10 @@ def _contest(
     # Every mistake in the options shows before the first model trains.
     recipes = {
         entry.name: Recipe.read(
-            None, _options_for(entry.name, names, options), {"model": entry.model, "run": entry.run}, layer
+            entry.recipe,
+            _options_for(entry.name, names, options),
+            {"model": entry.model, "run": entry.run},
+            layer,
         )
         for entry in contenders
     }

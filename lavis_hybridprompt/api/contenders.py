@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from lavis.common.registry import registry
@@ -17,14 +18,16 @@ class Contender:
     rates: Sequence[float] = ()
     """Learning rates to choose among, on the selection images."""
     trained: bool = True
+    recipe: Path | None = None
 
 
-_BASELINE_RATES = (3e-5, 1e-4)
+_BASELINE_RATES = (3e-5, 1e-4, 2e-4)
 _TCF_RUN = {"max_epoch": 6}
 _KNOWN = {
     contender.name: contender
     for contender in (
         Contender("hybrid_prompt", {"arch": "hybrid_prompt"}),
+        Contender("hybrid_prompt_quick", {}, recipe=Path("projects/quick.yaml")),
         Contender("blip_vqa", {"arch": "blip_vqa"}, rates=_BASELINE_RATES),
         Contender("blip_vqa_untrained", {"arch": "blip_vqa"}, trained=False),
         Contender("tcf", {"arch": "tcf"}, _TCF_RUN),
@@ -56,8 +59,12 @@ def contender(spec: str) -> Contender:
 
 
 def ablations(lengths: Sequence[int]) -> list[Contender]:
-    """The complete model, the rows of the paper's Table 4, and the soft-prompt lengths of its Figure 5."""
+    """The paper's model, the rows of its Table 4, no template at all, and the lengths of its Figure 5."""
     changes: dict[str, dict[str, object]] = {"complete": {}}
-    changes |= {f"no_{switch}": {switch: False} for switch in _TABLE_4}
+    changes |= {f"no_{switch}": {switch: False} for switch in (*_TABLE_4, "template")}
     changes |= {f"soft_length_{length}": {"soft_prompt_length": length} for length in lengths}
-    return [Contender(name, {"arch": "hybrid_prompt", **change}) for name, change in changes.items()]
+    paper: dict[str, object] = {
+        "arch": "hybrid_prompt",
+        "tune": "adapters",
+    }  # naming `tune` turns the few-shot defaults off
+    return [Contender(name, paper | change) for name, change in changes.items()]

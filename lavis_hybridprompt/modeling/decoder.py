@@ -1,9 +1,9 @@
 """BLIP's answer decoder, which serves HybridPrompt as a language prior."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
-from itertools import accumulate
+from itertools import accumulate, islice
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -51,38 +51,43 @@ class Answering:
     def next_tokens(self, prefixes: Sequence[tuple[int, Tokens]]) -> Tensor:
         """Log-probabilities of the token after each (question, prefix)."""
         ends = [end - 1 for end in accumulate(len(prefix) + 1 for _, prefix in prefixes)]
-        return self._decoder.head(self._states(prefixes)[ends]).log_softmax(-1)
+        return self._decoder.head(self.states(prefixes)[ends]).log_softmax(-1)
 
     def loss(self, answers: Sequence[tuple[int, Tokens]], weights: Sequence[float]) -> Tensor:
         """The weighted sum of the negative log-probabilities of each (question, answer)."""
-        logits = self._decoder.head(self._states(answers))
+        logits = self._decoder.head(self.states(answers))
         targets = [token for _, tokens in answers for token in (*tokens, self._decoder.end)]
         each = [w for (_, tokens), w in zip(answers, weights, strict=True) for _ in range(len(tokens) + 1)]
         losses = F.cross_entropy(logits, torch.tensor(targets, device=logits.device), reduction="none")
         return losses @ logits.new_tensor(each)
 
-    def _states(self, prefixes: Sequence[tuple[int, Tokens]]) -> Tensor:
+    def states(self, prefixes: Sequence[tuple[int, Tokens]]) -> Tensor:
+        """The final states of the start token and each prefix's tokens, end to end."""
         # Answers are a few tokens long, so reading a prefix again is cheaper than caching its keys.
-        # All prefixes of a question form one run, which keeps attention calls few.
+        # A question's prefixes form one tree, in which each shared beginning is read once.
         decoder = self._decoder
-        runs: list[tuple[int, list[int]]] = []
+        trees: dict[int, dict[Tokens, int]] = {}
+        paths = []
         for question, prefix in prefixes:
-            if not runs or runs[-1][0] != question:
-                runs.append((question, []))
-            runs[-1][1].append(len(prefix) + 1)
-        totals = [sum(lengths) for _, lengths in runs]
-        causal = Pairing.within(
-            totals, [torch.block_diag(*map(_causal_mask, lengths)) for _, lengths in runs]
-        )
-        pairings = [Pairing(totals, lengths, [question for question, _ in runs]) for lengths in self._lengths]
+            tree, ids = trees.setdefault(question, {}), (decoder.start, *prefix)
+            paths += [(question, tree.setdefault(ids[: end + 1], len(tree))) for end in range(len(ids))]
+        sizes = [len(tree) for tree in trees.values()]
+        causal = Pairing.within(sizes, list(map(_ancestors, trees.values())))
+        pairings = [Pairing(sizes, lengths, list(trees)) for lengths in self._lengths]
 
-        ids = [token for _, prefix in prefixes for token in (decoder.start, *prefix)]
-        x = decoder.embeddings(decoder.embeddings.look_up(ids), [n for _, lengths in runs for n in lengths])
+        nodes = [node for tree in trees.values() for node in tree]
+        x = decoder.embeddings(
+            decoder.embeddings.look_up([n[-1] for n in nodes]), [len(n) - 1 for n in nodes]
+        )
         for block, sources in zip(decoder.stack.blocks, self._sources, strict=True):
             x = block(x, causal, [s._replace(pairing=p) for s, p in zip(sources, pairings, strict=True)])
-        return x
+        starts = dict(zip(trees, accumulate(sizes, initial=0), strict=False))
+        return x.index_select(0, torch.tensor([starts[q] + row for q, row in paths], device=x.device))
 
 
-@cache
-def _causal_mask(length: int) -> Tensor:
-    return torch.ones(length, length, dtype=torch.bool).tril()
+def _ancestors(tree: Mapping[Tokens, int]) -> Tensor:
+    """Each node sees itself and the nodes that lead to it. A parent comes before its children."""
+    mask = np.eye(len(tree), dtype=bool)
+    for node, row in islice(tree.items(), 1, None):
+        mask[row] |= mask[tree[node[:-1]]]
+    return torch.from_numpy(mask)

@@ -109,7 +109,7 @@ def _load_detr(folder: Path) -> Any:
     try:
         detr.load_state_dict(weights, assign=True)
     except RuntimeError as error:
-        cause = str(error).splitlines()[1].strip()[:200]
+        cause = str(error).splitlines()[1].strip()[:80]
         raise InputError(f"{folder}: model.safetensors is not the DETR in config.json ({cause})") from error
     return detr.float()
 

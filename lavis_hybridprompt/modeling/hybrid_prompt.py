@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,15 +12,20 @@ from torch import Tensor
 from lavis_hybridprompt.modeling import heads
 from lavis_hybridprompt.modeling.backbones import load_backbone
 from lavis_hybridprompt.modeling.backbones.base import Passage, Perturbation, Reading
-from lavis_hybridprompt.modeling.batch import Answer, Label, Objective, Outcome, Questions
-from lavis_hybridprompt.modeling.calibration import fit_score_weights
+from lavis_hybridprompt.modeling.batch import Label, Objective, Outcome, Questions
 from lavis_hybridprompt.modeling.decoder import Answering
 from lavis_hybridprompt.modeling.losses import afv_loss, amc_loss
 from lavis_hybridprompt.modeling.model import BackboneModel
+from lavis_hybridprompt.modeling.pretrained import Pretrained
+from lavis_hybridprompt.modeling.probe import PRIOR_WEIGHT, Probe
 from lavis_hybridprompt.modeling.prompt_encoder import PromptEncoder, Template
 from lavis_hybridprompt.modeling.ranking import SCORE_POOL, Ranker, Scorer
+from lavis_hybridprompt.modeling.score_weights import fit_score_weights
 from lavis_hybridprompt.modeling.settings import HybridPromptSettings
+from lavis_hybridprompt.modeling.transformer import KeyMemo
+from lavis_hybridprompt.modeling.trust import fit_trust
 from lavis_hybridprompt.modeling.tuning import tune_backbone
+from lavis_hybridprompt.modeling.verification import verify
 from lavis_hybridprompt.modeling.vocabulary import Vocabulary
 from lavis_hybridprompt.prompts.template import TOP, Filling
 
@@ -42,13 +48,17 @@ class HybridPrompt(BackboneModel):
             heads.TopicClassifier(backbone, len(topics), settings) if settings.classifies_topics else None
         )
         self.amc = self.afv = None
-        if answers and backbone.mlm_head:
-            self.amc = heads.head_from_mlm(backbone, answers)
-        elif answers:
-            self.amc = heads.answer_head(backbone.width, len(answers))
-        if answers and settings.answer_verification:
+        if answers and settings.template:
+            self.amc = (
+                heads.head_from_mlm(backbone, answers)
+                if backbone.mlm_head
+                else heads.answer_head(backbone.width, len(answers))
+            )
+        if self.amc and settings.answer_verification:
             self.afv = heads.verification_head(backbone.width, len(answers))
-        self.gate = backbone.decoder.closed_gate() if backbone.decoder else None
+        self.gate = backbone.decoder.closed_gate() if backbone.decoder and settings.template else None
+        self.pretrained = Pretrained(backbone, settings) if settings.asks_pretrained else None
+        self.probe = Probe(backbone.width, len(answers)) if answers and settings.probe else None
         self.register_buffer("score_weights", self._default_weights())
         self.ranker = Ranker(vocabulary, backbone.tokenizer, decoder=backbone.decoder is not None)
         self.can_answer = backbone.decoder is not None
@@ -58,7 +68,9 @@ class HybridPrompt(BackboneModel):
     # Training
 
     def objective(self, questions: Questions, labels: Sequence[Label], progress: float) -> Objective:
-        fillings: Sequence[Sequence[Filling | None]] = [[None]] * len(labels)
+        fillings: Sequence[Sequence[Filling | None]] = [[None] if self.settings.template else []] * len(
+            labels
+        )
         atc: dict[str, Tensor] = {}
         if self.atc:
             topic_logits, names = self.classify_topics(questions), self.vocabulary.library.topics
@@ -77,9 +89,9 @@ class HybridPrompt(BackboneModel):
 
         def run(perturb: Perturbation | None) -> Outcome:
             reading = self.read(questions, templates, perturb=perturb)  # Eq. 7, 8
-            cls_states, ans_states = slot_states(reading, templates)
             losses, logits = {}, scores
             if self.amc:
+                cls_states, ans_states = slot_states(reading, templates)
                 logits, negative = self.amc(ans_states).split(split)  # Eq. 9
                 losses["amc"] = amc_loss(logits, negative, owners, scores)
             if self.afv:
@@ -121,10 +133,11 @@ class HybridPrompt(BackboneModel):
         *,
         perturb: Perturbation | None = None,
         record: bool = False,
+        memo: KeyMemo | None = None,
     ) -> Reading:
         passages = self._passages(questions, templates)
         return self.backbone.read(
-            passages, questions.visuals, self.prompts.vectors, perturb=perturb, record=record
+            passages, questions.visuals, self.prompts.vectors, perturb=perturb, record=record, memo=memo
         )
 
     def _passages(self, questions: Questions, templates: Templates) -> list[Passage]:
@@ -162,42 +175,61 @@ class HybridPrompt(BackboneModel):
             scores[1] = F.logsigmoid(self.afv(cls_states)) if self.afv else 0
         return scores
 
-    @torch.no_grad()
-    def _scorer(self, questions: Questions, weights: Tensor) -> tuple[Scorer, np.ndarray]:
+    def scorer(self, questions: Questions) -> Scorer:
+        memo: KeyMemo | None = {} if self.pretrained else None
+        scorer = self._tuned_scorer(questions, self.score_weights, memo)[0]
+        if self.pretrained is None or (self.probe and not self.probe.is_fitted):
+            return scorer
+        if self.probe:
+            views, (trust, to_decoder) = self.pretrained.views(questions, memo), self.probe.trust.tolist()
+            scorer = scorer._replace(
+                bonus=scorer.bonus + trust * self.probe(views).cpu().numpy(),
+                first_token_bonus=trust * PRIOR_WEIGHT * self.pretrained.first_tokens(views).cpu().numpy(),
+                decoder_weight=scorer.decoder_weight + to_decoder,
+            )
+        most, odds = self.settings.verified_answers, partial(self.pretrained.odds_of_yes, memo=memo)
+        return scorer._replace(rerank=partial(verify, questions, most, odds), reranked=most)
+
+    def _tuned_scorer(
+        self, questions: Questions, weights: Tensor, memo: KeyMemo | None = None
+    ) -> tuple[Scorer, np.ndarray]:
         # With no heads and a closed gate, nothing reads the template.
         templates: Templates = [[] for _ in questions.texts]
         if self.amc or (self.gate is not None and self.gate.any()):
             templates = self.fill(questions, [[filling] for filling in self.predicted_fillings(questions)])
-        reading = self.read(questions, templates)
+        reading = self.read(questions, templates, memo=memo)
         scores = self.head_scores(reading, templates).cpu().numpy()
         answering = self._answering(reading)
         decoder, amc, afv = weights.tolist()
         next_tokens = answering.next_tokens if answering else None
         return Scorer(amc * scores[0] + afv * scores[1], next_tokens, decoder), scores
 
-    @torch.no_grad()
-    def rank(
-        self, questions: Questions, top_k: int = 1, candidates: Sequence[str] | None = None
-    ) -> list[list[Answer]]:
-        return self.ranker.rank(self._scorer(questions, self.score_weights)[0], candidates, top_k, SCORE_POOL)
+    # What is fitted outside the training loop
 
     @torch.no_grad()
-    def best(self, questions: Questions, candidates: Sequence[str] | None = None) -> list[str]:
-        ranked = self.ranker.rank(self._scorer(questions, self.score_weights)[0], candidates, 1, pool=1)
-        return [answers[0].answer for answers in ranked]
-
-    # The score's weights
+    def fit_probe(self, views: Tensor, labels: Sequence[Label], images: Sequence[int]) -> None:
+        """From each training question's `pretrained.views`, its label and the number of its image."""
+        candidates, views = self.ranker.candidates(None), views.to(self.device)
+        assert self.probe and self.pretrained and candidates
+        prior = self.pretrained.first_tokens(views, candidates.first_tokens)
+        scores = self.vocabulary.soft_scores(labels).to(self.device)
+        self.probe.fit(views, prior, scores)
+        tokens, groups = (torch.tensor(ids, device=self.device) for ids in (candidates.first_tokens, images))
+        self.probe.trust.copy_(fit_trust(views, prior, scores, tokens, groups))
 
     def _default_weights(self) -> Tensor:
+        if self.settings.probe:  # its own score already holds the pretrained decoder's
+            return torch.tensor([0.3 if self.settings.takes_steps else 0.05, 0.1, 0.0])
         return torch.tensor([1.0, 0.3, 0.05] if self.backbone.decoder else [0.0, 1.0, 0.0])
 
     @property
-    def needs_calibration(self) -> bool:
-        return self.backbone.decoder is not None
+    def fits_score_weights(self) -> bool:
+        return bool(self.backbone.decoder and self.amc and not self.probe)
 
     @torch.no_grad()
     def evidence(self, questions: Questions, labels: Sequence[Label]) -> list[np.ndarray]:
-        scorer, scores = self._scorer(questions, self._default_weights())
+        """What `fit_score_weights` needs to know about held-out questions."""
+        scorer, scores = self._tuned_scorer(questions, self._default_weights())
         candidates, right = self.ranker.candidates(None), self.vocabulary.soft_scores(labels).numpy()
         assert candidates is not None
         return [
@@ -205,7 +237,7 @@ class HybridPrompt(BackboneModel):
             for row, found in enumerate(self.ranker.find(scorer, candidates, SCORE_POOL))
         ]
 
-    def calibrate(self, evidence: Sequence[np.ndarray]) -> None:
+    def fit_score_weights(self, evidence: Sequence[np.ndarray]) -> None:
         self.score_weights.copy_(fit_score_weights(evidence, self._default_weights()))
 
 

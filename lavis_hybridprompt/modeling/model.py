@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,8 +11,10 @@ from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.modeling.backbones.base import Backbone
 from lavis_hybridprompt.modeling.batch import Answer, Label, Objective, Questions
 from lavis_hybridprompt.modeling.checkpoint import check_fit
+from lavis_hybridprompt.modeling.confidence import UNCALIBRATED, fit_confidence
 from lavis_hybridprompt.modeling.images import ImageEncoder
 from lavis_hybridprompt.modeling.linear import set_precision
+from lavis_hybridprompt.modeling.ranking import SCORE_POOL, Ranker, Scorer
 from lavis_hybridprompt.modeling.settings import ModelSettings
 from lavis_hybridprompt.modeling.tuning import set_training_options
 from lavis_hybridprompt.modeling.vocabulary import Vocabulary
@@ -22,10 +23,14 @@ from lavis_hybridprompt.modeling.vocabulary import Vocabulary
 class AnswerModel(nn.Module):
     settings_class: ClassVar[type[ModelSettings]]
     settings: ModelSettings
+    ranker: Ranker
+    confidence: Tensor
+    gives_scores = True
 
     def __init__(self, settings: ModelSettings, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.settings, self.vocabulary = settings, vocabulary
+        self.register_buffer("confidence", torch.tensor(UNCALIBRATED))
         self.can_answer = False
         """False while the only thing that could choose an answer is an untrained head."""
 
@@ -41,26 +46,29 @@ class AnswerModel(nn.Module):
         """`progress` goes from 0 to 1 over the plain epochs."""
         raise NotImplementedError
 
+    def scorer(self, questions: Questions) -> Scorer:
+        raise NotImplementedError
+
+    @torch.no_grad()
     def rank(
         self, questions: Questions, top_k: int = 1, candidates: Sequence[str] | None = None
     ) -> list[list[Answer]]:
         """The best answers with their scores, out of `candidates` or else the model's own list."""
-        raise NotImplementedError
+        return self.ranker.rank(self.scorer(questions), candidates, top_k, SCORE_POOL, self.confidence)
 
+    @torch.no_grad()
     def best(self, questions: Questions, candidates: Sequence[str] | None = None) -> list[str]:
-        """The first of `rank`. A model may find it faster, since it needs no score."""
-        return [answers[0].answer for answers in self.rank(questions, 1, candidates)]
+        """The first of `rank`, found sooner since it needs no score."""
+        return [row[0].answer for row in self.ranker.rank(self.scorer(questions), candidates, 1, pool=1)]
 
-    @property
-    def needs_calibration(self) -> bool:
-        return False
-
-    def evidence(self, questions: Questions, labels: Sequence[Label]) -> list[np.ndarray]:
-        """What `calibrate` needs to know about held-out questions."""
-        raise NotImplementedError
-
-    def calibrate(self, evidence: Sequence[np.ndarray]) -> None:
-        raise NotImplementedError
+    def calibrate(self, pools: Sequence[Sequence[Answer]], labels: Sequence[Label]) -> None:
+        """Make scores chances of being right, from held-out questions' uncalibrated `rank`."""
+        vocabulary = self.vocabulary
+        right = [
+            vocabulary.soft_scores([label])[0, [vocabulary.place(a.answer) or 0 for a in pool]].tolist()
+            for pool, label in zip(pools, labels, strict=True)
+        ]
+        self.confidence.copy_(fit_confidence([[a.score for a in pool] for pool in pools], right))
 
     def check_can_answer(self) -> None:
         if not self.can_answer:
@@ -72,7 +80,8 @@ class AnswerModel(nn.Module):
     def trained_state(self) -> dict[str, Tensor]:
         """Everything that is not a frozen, pretrained weight."""
         trainable = ((name, p.detach()) for name, p in self.named_parameters() if p.requires_grad)
-        return dict(chain(trainable, self.named_buffers(recurse=False)))
+        fitted = (pair for pair in self.named_buffers() if pair[0].startswith("probe.") or "." not in pair[0])
+        return dict(chain(trainable, fitted))
 
     def load_trained_state(self, tensors: Mapping[str, Tensor], origin: object) -> None:
         check_fit(self.trained_state(), tensors, origin)

@@ -1,13 +1,16 @@
 """From a decoder's and heads' scores to ranked answers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.modeling.batch import Answer
+from lavis_hybridprompt.modeling.confidence import UNCALIBRATED, chances
 from lavis_hybridprompt.modeling.search import AnswerSpace, Found, NextTokens, Trie, VocabularySpace, search
 from lavis_hybridprompt.modeling.tokenizer import LONGEST_ANSWER, Tokenizer
 from lavis_hybridprompt.modeling.vocabulary import Vocabulary
@@ -23,6 +26,11 @@ class Scorer(NamedTuple):
     """[B, A], over the model's own answers."""
     next_tokens: NextTokens | None = None
     decoder_weight: float = 1.0
+    first_token_bonus: np.ndarray | None = None
+    """[B, words], for any answer that starts with that token."""
+    rerank: Callable[[list[list[Found]], Sequence[str]], list[list[Found]]] | None = None
+    reranked: int = 0
+    """How many of the best answers `rerank` needs to see."""
 
 
 class Candidates:
@@ -45,7 +53,9 @@ class Candidates:
                 raise InputError(
                     f"The candidate '{answer[:40]}...' is too long: over {LONGEST_ANSWER} word pieces."
                 )
-        self.trie = Trie(list(map(tokenizer.encode_answer, answers)), tokenizer.sep) if decoder else None
+        tokens = list(map(tokenizer.encode_answer, answers))
+        self.first_tokens = [(*answer, tokenizer.sep)[0] for answer in tokens]
+        self.trie = Trie(tokens, tokenizer.sep) if decoder else None
 
     def select(self, head_scores: np.ndarray) -> np.ndarray:
         """Scores [..., A] by candidate. One that the heads have never seen gets their mean."""
@@ -69,9 +79,12 @@ class Ranker:
 
     def find(self, scorer: Scorer, candidates: Candidates, wanted: int) -> list[list[Found]]:
         bonus = candidates.select(scorer.bonus)
+        if scorer.first_token_bonus is not None:
+            bonus = bonus + scorer.first_token_bonus[:, candidates.first_tokens]
         if scorer.next_tokens and candidates.trie:
             space = AnswerSpace(candidates.trie, bonus, scorer.decoder_weight)
-            return search(scorer.next_tokens, space, len(bonus), wanted)
+            found = search(scorer.next_tokens, space, len(bonus), max(wanted, scorer.reranked))
+            return scorer.rerank(found, candidates.answers) if scorer.rerank else found
         orders = np.argsort(-bonus, axis=1, kind="stable")[:, :wanted].tolist()
         return [
             [Found(float(row[a]), (), 0.0, a) for a in order]
@@ -79,20 +92,28 @@ class Ranker:
         ]
 
     def rank(
-        self, scorer: Scorer, answers: Sequence[str] | None, top_k: int, pool: int
+        self,
+        scorer: Scorer,
+        answers: Sequence[str] | None,
+        top_k: int,
+        pool: int,
+        confidence: Tensor | None = None,
     ) -> list[list[Answer]]:
-        """Scores are shares among the best `pool`, or with no answer list the decoder's probabilities."""
+        """Scores are chances among the best `pool`, or with no answer list the decoder's probabilities."""
         candidates = self.candidates(answers)
         if candidates is None:
             return self._generate(scorer, top_k)
-        ranked = []
-        for found in self.find(scorer, candidates, max(top_k, pool)):
-            weights = np.exp([entry.score - found[0].score for entry in found])
-            shares = (weights / weights[:pool].sum()).tolist()
-            ranked.append(
-                [Answer(candidates.answers[e.answer], s) for e, s in zip(found[:top_k], shares, strict=False)]
-            )
-        return ranked
+        if confidence is None or candidates.answers != self._vocabulary.answers:
+            confidence = torch.tensor(UNCALIBRATED)  # it was fitted for the model's own list
+        found = self.find(scorer, candidates, max(top_k, pool))
+        scores = torch.tensor([[entry.score for entry in row] for row in found], dtype=torch.float64)
+        return [
+            [
+                Answer(candidates.answers[e.answer], chance)
+                for e, chance in zip(row[:top_k], own, strict=False)
+            ]
+            for row, own in zip(found, chances(scores, pool, confidence.cpu()).tolist(), strict=True)
+        ]
 
     def _generate(self, scorer: Scorer, top_k: int) -> list[list[Answer]]:
         assert scorer.next_tokens is not None

@@ -18,7 +18,7 @@ NextTokens = Callable[[Sequence[tuple[int, Tokens]]], Tensor]
 """For each (question, prefix), the log-probabilities of the next token: [prefixes, vocabulary]."""
 
 _PREFIXES_PER_CALL = 256
-_WIDEST_ROUND = 64
+_MOST_SPARE = 64
 
 
 class Node(NamedTuple):
@@ -147,11 +147,13 @@ class _Frontier:
         if best := next(branches, None):
             heapq.heappush(self._heap, (-best[0], next(self._ticket), best[1], branches))
 
-    def advance(self, width: int) -> list[Node]:
-        """Accept the answers that nothing can beat, and return up to `width` prefixes to expand."""
+    def advance(self, spare: int) -> list[Node]:
+        """Accept the answers that nothing can beat, and return a prefix for each missing one, and `spare`."""
         nodes: list[Node] = []
         waiting: list[Found] = []
-        while self._heap and len(nodes) < width and len(self.found) + len(waiting) < self._wanted:
+        while self._heap and (missing := self._wanted - len(self.found) - len(waiting)):
+            if len(nodes) >= missing + spare:
+                break
             _, _, entry, siblings = heapq.heappop(self._heap)
             self.add(siblings)
             if isinstance(entry, Found):
@@ -167,7 +169,7 @@ def search(next_tokens: NextTokens, space: Space, questions: int, wanted: int) -
     """Each question's `wanted` best answers. The questions share decoder calls and nothing else."""
     frontiers = [_Frontier(wanted, space.budget) for _ in range(questions)]
     pending = [(question, space.root()) for question in range(questions)]
-    width = wanted
+    spare = 0
     while pending:
         for start in range(0, len(pending), _PREFIXES_PER_CALL):
             chunk = pending[start : start + _PREFIXES_PER_CALL]
@@ -175,8 +177,8 @@ def search(next_tokens: NextTokens, space: Space, questions: int, wanted: int) -
             for (question, node), row in zip(chunk, rows, strict=True):
                 frontiers[question].add(space.branches(question, node, row))
         # A call reads all the decoder's weights, so expanding a few prefixes too many is nearly free.
-        width = min(2 * width, _WIDEST_ROUND)
+        spare = min(2 * spare + 1, _MOST_SPARE)
         pending = [
-            (index, node) for index, frontier in enumerate(frontiers) for node in frontier.advance(width)
+            (index, node) for index, frontier in enumerate(frontiers) for node in frontier.advance(spare)
         ]
     return [frontier.found for frontier in frontiers]

@@ -56,6 +56,11 @@ class ModelSettings(Settings):
     def uses_decoder(self) -> bool:
         return False
 
+    @property
+    def takes_steps(self) -> bool:
+        """Whether anything learns by gradient descent."""
+        return True
+
 
 class HybridPromptSettings(ModelSettings):
     arch: str = "hybrid_prompt"
@@ -72,6 +77,32 @@ class HybridPromptSettings(ModelSettings):
     """The paper's 4 give the same expected loss, since they are averaged, at twice the time."""
     training_topic: Literal["scheduled", "gold", "predicted"] = "scheduled"
     """Which topic fills the positive template in training; `scheduled` moves from gold to predicted."""
+    template: bool = True
+    """Off, the template and the paper's three heads are left out, and the decoder answers."""
+    probe: bool = False
+    """Correct the pretrained model's answers by a kernel classifier on its frozen states."""
+    verified_answers: int = Field(default=0, ge=0, le=10)
+    """How many of the best answers the pretrained model checks, when they are close."""
+
+    @model_validator(mode="after")
+    def _check_decoder(self) -> "HybridPromptSettings":
+        if (self.asks_pretrained or not self.template) and not (
+            self.backbone == "blip" and self.uses_decoder
+        ):
+            raise ValueError("probe, verified_answers and template: false need the blip backbone's decoder")
+        if self.asks_pretrained and self.train_vision:
+            raise ValueError("probe and verified_answers need frozen image features, so not train_vision")
+        if not self.takes_steps and not self.probe:
+            raise ValueError("with tune: prompts and template: false, nothing learns; set probe: true")
+        return self
+
+    @property
+    def asks_pretrained(self) -> bool:
+        return self.probe or self.verified_answers > 0
+
+    @property
+    def takes_steps(self) -> bool:
+        return self.template or self.tune != "prompts"
 
     @property
     def uses_decoder(self) -> bool:
@@ -79,7 +110,7 @@ class HybridPromptSettings(ModelSettings):
 
     @property
     def classifies_topics(self) -> bool:
-        return self.prompt_concatenation and self.topic_classification
+        return self.template and self.prompt_concatenation and self.topic_classification
 
     @property
     def soft_prompt_count(self) -> int:

@@ -11,12 +11,12 @@ from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.modeling.backbones import load_backbone
 from lavis_hybridprompt.modeling.backbones.base import Passage, Perturbation
 from lavis_hybridprompt.modeling.backbones.regions import NewRegions
-from lavis_hybridprompt.modeling.batch import Answer, Label, Objective, Outcome, Questions
+from lavis_hybridprompt.modeling.batch import Label, Objective, Outcome, Questions
 from lavis_hybridprompt.modeling.images import Visual
 from lavis_hybridprompt.modeling.linear import Linear
 from lavis_hybridprompt.modeling.losses import binary_cross_entropy, soft_cross_entropy
 from lavis_hybridprompt.modeling.model import BackboneModel
-from lavis_hybridprompt.modeling.ranking import SCORE_POOL, Ranker, Scorer
+from lavis_hybridprompt.modeling.ranking import Ranker, Scorer
 from lavis_hybridprompt.modeling.search import Tokens
 from lavis_hybridprompt.modeling.settings import TCFSettings
 from lavis_hybridprompt.modeling.tuning import tune_backbone
@@ -68,11 +68,8 @@ class TCF(BackboneModel):
 
         return Objective(run)
 
-    @torch.no_grad()
-    def rank(
-        self, questions: Questions, top_k: int = 1, candidates: Sequence[str] | None = None
-    ) -> list[list[Answer]]:
-        return self.ranker.rank(Scorer(self(questions).cpu().numpy()), candidates, top_k, SCORE_POOL)
+    def scorer(self, questions: Questions) -> Scorer:
+        return Scorer(self(questions).cpu().numpy())
 
 
 def _blank(visual: Visual) -> Visual:

@@ -34,6 +34,10 @@ class Source(NamedTuple):
     """[H, 1], scaling what is read."""
 
 
+KeyMemo = dict[nn.Parameter, Source]
+"""One batch of images' keys and values, kept from pass to pass under the weight that made them."""
+
+
 class Attention(nn.Module):
     def __init__(self, width: int, context_width: int, heads: int) -> None:
         super().__init__()
@@ -122,9 +126,20 @@ class Stack(nn.Module):
     def blocks(self) -> list[Block]:
         return [layer for layer in self.layers if isinstance(layer, Block)]
 
-    def forward(self, x: Tensor, pairing: Pairing, context: tuple[Tensor, Pairing] | None = None) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        pairing: Pairing,
+        context: tuple[Tensor, Pairing] | None = None,
+        memo: KeyMemo | None = None,
+    ) -> Tensor:
         def run(block: Block, x: Tensor) -> Tensor:
-            return block(x, pairing, [block.cross.source(*context)] if block.cross and context else [])
+            if not (block.cross and context):
+                return block(x, pairing)
+            known, weight = {} if memo is None else memo, block.cross.key.weight
+            if weight not in known:
+                known[weight] = block.cross.source(*context)
+            return block(x, pairing, [known[weight]._replace(pairing=context[1])])
 
         recompute = self.recompute and self.training and torch.is_grad_enabled()
         for block in self.blocks:
@@ -151,15 +166,19 @@ class TextEmbeddings(nn.Module):
             return words
         return torch.where(index[:, None] < size, words, F.embedding((index - size).clamp(min=0), prompts))
 
-    def forward(self, words: Tensor, lengths: Sequence[int], segments: Sequence[int] | None = None) -> Tensor:
-        """Add positions, counted from 0 in each run, and segments."""
-        x = words + F.embedding(self._index([p for n in lengths for p in range(n)]), self.positions)
+    def forward(self, words: Tensor, places: Sequence[int], segments: Sequence[int] | None = None) -> Tensor:
+        x = words + F.embedding(self._index(places), self.positions)
         if self.segments is not None:
             x = x + F.embedding(self._index(segments or [0]), self.segments)
         return F.dropout(self.norm(x), self.dropout, self.training)
 
     def _index(self, values: Sequence[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.words.device)
+
+
+def places_in(lengths: Iterable[int]) -> list[int]:
+    """Positions that count from 0 in each run."""
+    return [place for length in lengths for place in range(length)]
 
 
 class WordHead(nn.Module):

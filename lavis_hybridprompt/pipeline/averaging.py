@@ -11,6 +11,7 @@ from lavis_hybridprompt.modeling.checkpoint import check_fit
 from lavis_hybridprompt.pipeline.model_folder import StoredModel
 from lavis_hybridprompt.pipeline.run_folder import RunFolder
 
+_LANDMARKS = "probe.landmarks"
 _MAY_DIFFER = {"precision", "dropout", "activation_checkpointing"}
 
 
@@ -29,8 +30,15 @@ def average_tensors(models: Sequence[StoredModel]) -> dict[str, Tensor]:
     for other in models[1:]:
         _check_same(models[0], other)
     sums: dict[str, Tensor] = {}
+    landmarks = None
     for model in models:
         tensors = model.tensors()
+        if landmarks is not None and not landmarks.equal(tensors[_LANDMARKS]):
+            raise InputError(
+                f"{models[0].folder} and {model.folder} cannot be averaged: their probes were fitted on "
+                "different questions. Use vote on their predictions."
+            )
+        landmarks = tensors.get(_LANDMARKS)
         sums = sums or {
             name: torch.zeros_like(tensor, dtype=torch.float64) for name, tensor in tensors.items()
         }
@@ -42,7 +50,8 @@ def average_tensors(models: Sequence[StoredModel]) -> dict[str, Tensor]:
 
 
 def _check_same(first: StoredModel, other: StoredModel) -> None:
-    compared = {key: (first.settings.get(key), other.settings.get(key)) for key in first.settings}
+    keys = sorted(first.settings, key=lambda key: key != "arch")  # it explains any other difference
+    compared = {key: (first.settings[key], other.settings.get(key)) for key in keys}
     compared["answer list"] = (first.vocabulary.answers, other.vocabulary.answers)
     compared["topics"] = (first.vocabulary.library.topics, other.vocabulary.library.topics)
     for name, (ours, theirs) in compared.items():

@@ -14,11 +14,10 @@ from lavis_hybridprompt.pipeline.explanation import AttentionView, Explanation, 
 from lavis_hybridprompt.prompts.cloze import to_cloze
 from lavis_hybridprompt.prompts.topics import Topics
 
-_SHOWN, _UNTRAINED_POOL = 5, 30
-_UNTRAINED = (
-    "This model is untrained: it answers as BLIP does, and the template does not affect the answer. "
-    "The topics and the distribution are those of its {} best answers."
-)
+_SHOWN, _POOL_WITHOUT_HEADS = 5, 30
+_UNTRAINED = "This model is untrained: it answers as BLIP does, and the template does not affect the answer."
+_NO_TEMPLATE = "This model was trained without the template, which therefore does not affect the answer."
+_FROM_BEST = "The topics and the distribution are those of its {} best answers."
 
 
 @torch.no_grad()
@@ -33,7 +32,8 @@ def explain(
         return RankedAnswer(answer, score, topic)
 
     best = [
-        with_topic(*a) for a in model.rank(questions, _SHOWN if model.amc else _UNTRAINED_POOL, candidates)[0]
+        with_topic(*a)
+        for a in model.rank(questions, _SHOWN if model.amc else _POOL_WITHOUT_HEADS, candidates)[0]
     ]
     topics: dict[str, float] = defaultdict(float)
     if not model.amc:
@@ -47,7 +47,8 @@ def explain(
                 strict=True,
             )
         )
-    filling = vocabulary.library.fixed(max(topics, key=topics.__getitem__)) if topics else None
+    known = [topic for topic in topics if topic in vocabulary.library.samples]  # a new answer's may not be
+    filling = vocabulary.library.fixed(max(known, key=topics.__getitem__)) if known else None
 
     templates = model.fill(questions, [[filling]])
     reading = model.read(questions, templates, record=True)
@@ -65,7 +66,7 @@ def explain(
         title = "To the soft prompts from each word, and from them to the image"
         views.append(AttentionView(title, words[:, soft].sum(1).tolist(), regions[soft].mean(0).tolist()))
 
-    cloze = to_cloze(question)
+    cloze, unread = to_cloze(question), _UNTRAINED if model.settings.template else _NO_TEMPLATE
     return Explanation(
         image=image,
         question=question,
@@ -80,7 +81,7 @@ def explain(
         boxes=_boxes(visual.boxes, regions.shape[1]),
         attention=views,
         token_attention=words.tolist(),
-        notes=[] if model.amc else [_UNTRAINED.format(len(best))],
+        notes=[] if model.amc else [f"{unread} {_FROM_BEST.format(len(best))}"],
     )
 
 

@@ -7,11 +7,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import torch
 from pydantic import TypeAdapter, ValidationError
 from torch import Tensor
 
 from lavis_hybridprompt.errors import InputError, did_you_mean
 from lavis_hybridprompt.files import write_json
+from lavis_hybridprompt.modeling.confidence import UNCALIBRATED
 from lavis_hybridprompt.modeling.hybrid_prompt import HybridPrompt
 from lavis_hybridprompt.modeling.model import AnswerModel
 from lavis_hybridprompt.modeling.tcf import TCF
@@ -19,7 +21,9 @@ from lavis_hybridprompt.modeling.vocabulary import Vocabulary
 from lavis_hybridprompt.pipeline.tensor_files import read_tensors, write_tensors
 from lavis_hybridprompt.prompts.library import SampleLibrary
 
-FORMAT = 1
+FORMAT = 2
+AS_IN_FORMAT_1 = {"template": True, "probe": False, "verified_answers": 0}
+"""Format 1 lacks these settings, and the tensor `confidence`."""
 WEIGHTS, CONFIG, ANSWERS, TOPICS = "model.safetensors", "config.json", "answers.json", "topics.json"
 
 MODELS: dict[str, type[AnswerModel]] = {"hybrid_prompt": HybridPrompt, "tcf": TCF}
@@ -51,12 +55,12 @@ class StoredModel:
         try:
             config = read_json(folder / CONFIG)
             check_format(config["format"], folder)
-            return cls(folder, {**config["model"]}, _read_vocabulary(folder))
+            return cls(folder, migrated_settings(config["model"]), _read_vocabulary(folder))
         except (KeyError, TypeError, AttributeError, ValidationError) as error:
             raise InputError(f"{folder} is damaged, or is not a model folder of this package.") from error
 
     def tensors(self) -> dict[str, Tensor]:
-        return read_tensors(self.folder / WEIGHTS)[0]
+        return migrated_tensors(read_tensors(self.folder / WEIGHTS)[0])
 
     def build(self, **changes: object) -> AnswerModel:
         """The model on the CPU. `changes` replace stored settings, such as the precision."""
@@ -67,6 +71,14 @@ class StoredModel:
         model = model_type(settings, self.vocabulary)
         model.load_trained_state(self.tensors(), self.folder / WEIGHTS)
         return model
+
+
+def migrated_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {**(AS_IN_FORMAT_1 if settings.get("arch") == "hybrid_prompt" else {}), **settings}
+
+
+def migrated_tensors(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {"confidence": torch.tensor(UNCALIBRATED), **tensors}
 
 
 def _read_vocabulary(folder: Path) -> Vocabulary:
@@ -103,9 +115,9 @@ def write_model(
 
 
 def check_format(version: object, origin: Path) -> None:
-    if version != FORMAT:
+    if version not in range(1, FORMAT + 1):
         raise InputError(
-            f"{origin} has format {version}, but this release reads {FORMAT}. Upgrade the package."
+            f"{origin} has format {version}, but this release reads up to {FORMAT}. Upgrade the package."
         )
 
 

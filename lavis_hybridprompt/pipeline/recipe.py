@@ -44,6 +44,8 @@ class Recipe:
     run: RunSettings
     checkpoint: StoredModel | None = None
     """The model to start from or evaluate."""
+    automatic: bool = False
+    """No file was given, so the defaults may follow the amount of data."""
 
     @classmethod
     def read(cls, path: Path | None, options: Sequence[str] = (), *layers: Mapping[str, Any]) -> "Recipe":
@@ -68,7 +70,7 @@ class Recipe:
             raise InputError(f"{where}{str(error).splitlines()[0]}") from None
         except InputError as error:
             raise InputError(f"{where}{str(error).removeprefix(where)}") from None
-        return cls(model, sections.datasets.coco_vqa, sections.run, checkpoint)
+        return cls(model, sections.datasets.coco_vqa, sections.run, checkpoint, automatic=path is None)
 
 
 def read_model_section(section: Mapping[str, Any]) -> tuple[ModelSettings, StoredModel | None]:

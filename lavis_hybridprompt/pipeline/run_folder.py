@@ -37,7 +37,10 @@ class ResumeState:
 
 
 def job_id(identity: Identity) -> str:
-    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
+    # Later settings count only where they are used, so that runs of format 1 keep their folders.
+    unused = model_folder.AS_IN_FORMAT_1.items()
+    named = {**identity, "model": dict(item for item in identity["model"].items() if item not in unused)}
+    return hashlib.sha256(json.dumps(named, sort_keys=True).encode()).hexdigest()[:12]
 
 
 class RunFolder:
@@ -77,14 +80,17 @@ class RunFolder:
             return
         stored = model_folder.read_json(self._identity)
         model_folder.check_format(stored.get("format"), self._identity)
+        stored["model"] = model_folder.migrated_settings(stored.get("model", {}))
         for section, values in identity.items():
-            # A key that the stored run lacks is a setting added by a later release.
             for key, old in stored.get(section, {}).items():
                 if key in values and values[key] != old:
                     change = "differs" if section == "data" else f"was {old}, and is now {values[key]}"
                     raise InputError(
                         f"{self.path} holds another run: {section}.{key} {change}. Choose another folder."
                     )
+
+    def predates_few_shot_defaults(self) -> bool:
+        return self._identity.exists() and model_folder.read_json(self._identity).get("format") == 1
 
     def metrics(self) -> Entry | None:
         """Present only once the run has finished."""
@@ -111,7 +117,9 @@ class RunFolder:
             {name.removeprefix(part): t.clone() for name, t in tensors.items() if name.startswith(part)}
             for part in ("model/", "optimizer/")
         )
-        return ResumeState(int(metadata["step"]), float(metadata["seconds"]), model, optimizer)
+        return ResumeState(
+            int(metadata["step"]), float(metadata["seconds"]), model_folder.migrated_tensors(model), optimizer
+        )
 
     def log(self, entry: Entry) -> None:
         append_line(self._log, json.dumps(entry))

@@ -21,7 +21,7 @@ from lavis_hybridprompt.modeling.checkpoint import Checkpoint, check_fit
 from lavis_hybridprompt.modeling.images import ImageEncoder, Preprocessing, Visual
 from lavis_hybridprompt.modeling.linear import compute_dtype, set_precision
 from lavis_hybridprompt.modeling.model import AnswerModel
-from lavis_hybridprompt.modeling.ranking import SCORE_POOL, Ranker, Scorer
+from lavis_hybridprompt.modeling.ranking import Ranker, Scorer
 from lavis_hybridprompt.modeling.search import Tokens
 from lavis_hybridprompt.modeling.settings import ModelSettings
 from lavis_hybridprompt.modeling.tuning import unfreeze
@@ -83,13 +83,10 @@ class StockModel(AnswerModel):
 
         return Objective(run)
 
-    def rank(
-        self, questions: Questions, top_k: int = 1, candidates: Sequence[str] | None = None
-    ) -> list[list[Answer]]:
-        raise InputError("LAVIS's own ranking gives no scores. Use predict or evaluate with this model.")
-
     @torch.no_grad()
     def best(self, questions: Questions, candidates: Sequence[str] | None = None) -> list[str]:
+        if self.gives_scores:
+            return super().best(questions, candidates)
         answers = list(candidates or self.vocabulary.answers)
         if not answers:
             raise InputError("LAVIS's own ranking needs an answer list.")
@@ -119,7 +116,7 @@ class StockModel(AnswerModel):
         """Saves repeated work on an image that several of these questions are about."""
         return nullcontext()
 
-    def _autocast(self) -> AbstractContextManager[Any]:
+    def _autocast(self) -> torch.autocast:
         dtype = compute_dtype(self.settings.precision, self.device.type)
         return torch.autocast(self.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
 
@@ -141,31 +138,19 @@ class BlipBaseline(StockModel):
         if settings.train_vision:
             unfreeze(self.encoder)
         self.ranker = Ranker(vocabulary, backbone.tokenizer, decoder=True)
-
-    @torch.no_grad()
-    def rank(
-        self, questions: Questions, top_k: int = 1, candidates: Sequence[str] | None = None
-    ) -> list[list[Answer]]:
-        with self._autocast():
-            return self.ranker.rank(self._scorer(questions), candidates, top_k, SCORE_POOL)
-
-    @torch.no_grad()
-    def best(self, questions: Questions, candidates: Sequence[str] | None = None) -> list[str]:
-        if self.settings.inference == "rank":
-            return super().best(questions, candidates)
-        with self._autocast():
-            return [found[0].answer for found in self.ranker.rank(self._scorer(questions), candidates, 1, 1)]
+        self.gives_scores = settings.inference == "search"
 
     def _sharing(self, questions: Questions) -> AbstractContextManager[None]:
         return keys_once_per_image(self.stock, questions.images)
 
-    def _scorer(self, questions: Questions) -> Scorer:
+    def scorer(self, questions: Questions) -> Scorer:
         samples = self._samples(questions)
-        with self._sharing(questions):
+        with self._autocast(), self._sharing(questions):
             states = self.stock.forward_encoder(samples)[0].last_hidden_state
         real = samples["tokenized_text"].attention_mask
         decoder, start = self.stock.text_decoder, self.stock.tokenizer.bos_token_id
 
+        @self._autocast()
         def next_tokens(prefixes: Sequence[tuple[int, Tokens]]) -> Tensor:
             rows = [question for question, _ in prefixes]
             ids = pad_sequence([torch.tensor([start, *prefix]) for _, prefix in prefixes], batch_first=True)
@@ -200,6 +185,7 @@ class RegisteredModel(StockModel):
     """Any model in LAVIS's registry that trains and ranks as `albef_vqa` does."""
 
     settings_class = RegisteredSettings
+    gives_scores = False
 
     def __init__(self, settings: RegisteredSettings, vocabulary: Vocabulary) -> None:
         checkpoint = Checkpoint.find(settings.weights)
@@ -229,6 +215,11 @@ class RegisteredModel(StockModel):
         )
         if not settings.train_vision:
             self.stock.get_submodule("visual_encoder").requires_grad_(False)
+
+    def rank(
+        self, questions: Questions, top_k: int = 1, candidates: Sequence[str] | None = None
+    ) -> list[list[Answer]]:
+        raise InputError("LAVIS's own ranking gives no scores. Use predict or evaluate with this model.")
 
     def trained_state(self) -> dict[str, Tensor]:
         """With the momentum copies, which change without a gradient."""

@@ -1,6 +1,7 @@
 """The one training path: from a recipe through LAVIS's task and runner."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -9,10 +10,11 @@ from lavis.common.registry import registry
 
 from lavis_hybridprompt.data.sample import draw_sample, sample_location
 from lavis_hybridprompt.errors import InputError
+from lavis_hybridprompt.pipeline.few_shot import with_few_shot_defaults
 from lavis_hybridprompt.pipeline.recipe import Recipe
-from lavis_hybridprompt.pipeline.run_folder import Entry, Identity, job_id
+from lavis_hybridprompt.pipeline.run_folder import Entry, Identity, RunFolder, job_id
 from lavis_hybridprompt.plugin.config import RecipeConfig
-from lavis_hybridprompt.plugin.distributed import gather, process_group
+from lavis_hybridprompt.plugin.distributed import from_main, gather, process_group
 from lavis_hybridprompt.plugin.models import PluginModel
 from lavis_hybridprompt.plugin.task import HybridVQATask
 
@@ -23,6 +25,9 @@ def prepare(recipe: Recipe, device: torch.device) -> tuple[HybridVQATask, Plugin
     config = RecipeConfig(recipe, device)
     task = registry.get_task_class(recipe.run.task).setup_task(config)
     task.build_datasets(config)
+    train = task.data.splits.get("train", ())
+    own_topics = bool(recipe.data.topics) or any(record.topic for record in train)
+    config = RecipeConfig(with_few_shot_defaults(recipe, len(train), own_topics=own_topics), device)
     return task, task.build_model(config), config
 
 
@@ -38,6 +43,8 @@ def run_recipe(recipe: Recipe, folder: Path | None = None, *, score_test: bool =
         if any(sample_location() in paths[0].parents for paths in recipe.data.files.values()):
             logger.info("Using the built-in sample: generated scenes, not real VQA data.")
             draw_sample()
+        if folder and from_main(RunFolder(folder).predates_few_shot_defaults):
+            recipe = replace(recipe, automatic=False)  # the command that began it must still resume it
         task, model, config = prepare(recipe, device)
         identity = task.identity(model)
         _check_processes_agree(identity)

@@ -11,6 +11,7 @@ from lavis.common.dist_utils import get_rank, get_world_size, is_main_process
 from lavis.common.registry import registry
 from lavis.runners.runner_base import RunnerBase
 
+from lavis_hybridprompt.modeling.confidence import UNCALIBRATED
 from lavis_hybridprompt.pipeline.batching import answering_batches
 from lavis_hybridprompt.pipeline.model_folder import StoredModel, save_model
 from lavis_hybridprompt.pipeline.run_folder import Entry, RunFolder
@@ -98,9 +99,12 @@ class HybridRunner(RunnerBase):
         entries = loop.resume()
         self.validations = {entry["step"]: entry for entry in entries if entry["event"] == "validation"}
         epochs = schedule.epochs
-        logger.info("Training for %d steps in %d epochs on %s.", schedule.steps, len(epochs), self.device)
+        if self.model.core.settings.takes_steps:
+            logger.info("Training for %d steps in %d epochs on %s.", schedule.steps, len(epochs), self.device)
         if not self.validations:
             self._record(self._score("val", 0), 0)
+        if "probe" in self.dataloaders and not loop.step:
+            loop.fit_probe(self.dataloaders["probe"])
         for epoch, steps in enumerate(epochs):
             if loop.step < steps.stop:
                 self.train_epoch(epoch)
@@ -115,18 +119,21 @@ class HybridRunner(RunnerBase):
         """The state is already saved, and the log entry comes last, so a crash here only repeats this."""
         validate, core = last or epoch % self.settings.validate_every == 0, self.model.core
         if "calibration" in self.dataloaders and (validate or self.settings.keep_snapshots):
-            self.task.calibrate(self.model, self.dataloaders["calibration"])
+            self.task.fit_score_weights(self.model, self.dataloaders["calibration"])
+        core.confidence.copy_(torch.tensor(UNCALIBRATED))
+        report = self._score("val", epoch, calibrate=core.gives_scores) if validate else None
         if is_main_process():
             save_model(core, self.folder.last)
             if self.settings.keep_snapshots:
                 self.folder.save_snapshot(core, epoch, self.settings.keep_snapshots)
-        if validate:
-            report, best = self._score("val", epoch), self._best()
+        if report:
+            best = self._best()
             if is_main_process() and (best is None or report["accuracy"] > best["accuracy"]):
                 save_model(core, self.folder.best)
             self._record(report, epoch)
 
-    def _score(self, split: str, epoch: int | str, *, reload: bool = False) -> Entry:
+    def _score(self, split: str, epoch: int | str, *, reload: bool = False, calibrate: bool = False) -> Entry:
+        self.task.calibrating = calibrate
         result = self.eval_epoch(split, epoch, skip_reload=not reload)
         report = from_main(lambda: {key: value for key, value in result.items() if key != "agg_metrics"})
         if "accuracy" in report:

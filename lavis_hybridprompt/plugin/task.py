@@ -2,9 +2,10 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from lavis.common.dist_utils import get_world_size, is_main_process
 from lavis.common.registry import registry
@@ -15,9 +16,12 @@ from torch.utils.data import DataLoader
 from lavis_hybridprompt.data.images import file_digest
 from lavis_hybridprompt.data.predictions import write_predictions
 from lavis_hybridprompt.data.records import Record
+from lavis_hybridprompt.data.splits import take_shots
 from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.modeling.batch import Label, Questions
+from lavis_hybridprompt.modeling.batch import Answer, Label, Questions
+from lavis_hybridprompt.modeling.hybrid_prompt import HybridPrompt
 from lavis_hybridprompt.modeling.model import BackboneModel
+from lavis_hybridprompt.modeling.ranking import SCORE_POOL
 from lavis_hybridprompt.modeling.vocabulary import Vocabulary
 from lavis_hybridprompt.pipeline.answering import progress
 from lavis_hybridprompt.pipeline.batching import distinct_images
@@ -35,12 +39,19 @@ from lavis_hybridprompt.plugin.scoring import choose_metric, score
 from lavis_hybridprompt.prompts.topics import Topics
 
 logger = logging.getLogger(__name__)
+Result = TypeVar("Result")
 
 _PRIMING_IMAGES = 32
+_PROBE_QUESTIONS = 8192
+_PROBE_SCORES = 100_000_000  # questions times answers, which bounds the memory of its fit
+_CONFIDENCE_QUESTIONS = 2000
 
 
 @registry.register_task("hybrid_vqa")
 class HybridVQATask(VQATask):
+    calibrating = False
+    """Whether `evaluation`, which must then be of val, also calibrates the model's scores."""
+
     def build_datasets(self, cfg: RecipeConfig) -> dict[str, dict[str, QuestionDataset]]:
         self.recipe = recipe = cfg.recipe
         required = {"val", "test"} if recipe.run.evaluate else {"train"}
@@ -61,7 +72,8 @@ class HybridVQATask(VQATask):
 
     def build_model(self, cfg: RecipeConfig) -> PluginModel:
         """Call after `build_datasets`: the answers and topics come from the training rows."""
-        recipe, train = self.recipe, self.data.splits.get("train", ())
+        self.recipe = recipe = cfg.recipe
+        train = self.data.splits.get("train", ())
         settings = recipe.model
         if self.regions and not recipe.checkpoint and "detector" not in settings.model_fields_set:
             settings = settings.changed(detector=detector_setting(self.regions))
@@ -76,14 +88,8 @@ class HybridVQATask(VQATask):
             )
         if recipe.run.evaluate:
             core.check_can_answer()
-        elif core.needs_calibration:
-            kept, held = self.data.set_aside_calibration(recipe.data.calibration_share, recipe.run.seed)
-            if held:
-                logger.info(
-                    "%d training questions are set aside to fit the score's weights.", len(train) - len(kept)
-                )
-                self.datasets["calibration"] = self.datasets["train"].holding(held)
-                self.datasets["train"].annotation = kept
+        elif isinstance(core, HybridPrompt):
+            self._add_fitting_splits(core)
 
         model = PluginModel(core).to(cfg.run_cfg.device)
         self.images = ImageLoader(core, self.regions, recipe.run.cache_gb)
@@ -94,6 +100,19 @@ class HybridVQATask(VQATask):
             core.backbone.prime(lambda: self.images.encode(list(map(self.images.load, examples)), core))
         self.settings = core.settings
         return model
+
+    def _add_fitting_splits(self, core: HybridPrompt) -> None:
+        train, seed = self.datasets["train"], self.recipe.run.seed
+        rows = train.annotation
+        if core.probe:
+            count = min(len(rows), _PROBE_QUESTIONS, _PROBE_SCORES // len(core.vocabulary.answers))
+            self.datasets["probe"] = train.holding(take_shots(rows, count, seed))
+        if core.fits_score_weights:
+            train.annotation, held = self.data.set_aside_calibration(self.recipe.data.calibration_share, seed)
+            if held:
+                aside = len(rows) - len(train.annotation)
+                logger.info("%d training questions are set aside to fit the score's weights.", aside)
+                self.datasets["calibration"] = train.holding(held)
 
     def _check_continuation(self, vocabulary: Vocabulary) -> None:
         recipe = self.recipe
@@ -128,23 +147,25 @@ class HybridVQATask(VQATask):
         return self.datasets[split].annotation
 
     def train_step(self, model: PluginModel, samples: Mapping[str, Any]) -> dict[str, Tensor]:
-        labels = self._labels("train", samples, f"{self.recipe.run.seed} {samples['epoch']}")
+        labels = self._labels("train", samples["instance_id"], f"{self.recipe.run.seed} {samples['epoch']}")
         return model({**samples, "questions": self._questions(model, samples), "labels": labels})
 
-    def valid_step(self, model: PluginModel, samples: Mapping[str, Any]) -> list[tuple[int, str]]:
-        answers = model.core.best(self._questions(model, samples), self.answer_list)
-        return list(zip(samples["instance_id"], answers, strict=True))
+    def valid_step(self, model: PluginModel, samples: Mapping[str, Any]) -> list[list[Answer]]:
+        """Each question's best answer, or its whole pool where that is to calibrate the scores."""
+        questions = self._questions(model, samples)
+        if self.calibrating and min(samples["instance_id"]) < _CONFIDENCE_QUESTIONS:
+            return model.core.rank(questions, SCORE_POOL)
+        return [[Answer(answer, 1.0)] for answer in model.core.best(questions, self.answer_list)]
 
     def evaluation(
         self, model: PluginModel, data_loader: DataLoader, cuda_enabled: bool = False
     ) -> list[str]:
         """Every question's answer, in order, on every process."""
-        answers = [
-            pair
-            for samples in _with_progress(data_loader, "Answering")
-            for pair in self.valid_step(model, samples)
-        ]
-        return [answer for _, answer in sorted(gather(answers))]
+        ranked = _collect(data_loader, "Answering", lambda samples: self.valid_step(model, samples))
+        if self.calibrating:
+            pools = ranked[:_CONFIDENCE_QUESTIONS]
+            model.core.calibrate(pools, self._labels("val", range(len(pools))))
+        return [answers[0].answer for answers in ranked]
 
     def after_evaluation(
         self, val_result: list[str], split_name: str, **unused: object
@@ -163,33 +184,45 @@ class HybridVQATask(VQATask):
         return {**report, "agg_metrics": report["accuracy"], "predictions": str(path)}
 
     @torch.no_grad()
-    def calibrate(self, model: PluginModel, data_loader: DataLoader) -> None:
-        model.eval()
-        evidence = []
-        for samples in _with_progress(data_loader, "Fitting score weights"):
-            rows = model.core.evidence(
-                self._questions(model, samples), self._labels("calibration", samples, "")
-            )
-            evidence += list(zip(samples["instance_id"], rows, strict=True))
-        model.core.calibrate([rows for _, rows in sorted(gather(evidence), key=lambda pair: pair[0])])
+    def fit_probe(self, model: PluginModel, data_loader: DataLoader) -> None:
+        core = model.eval().core
+        assert isinstance(core, HybridPrompt) and core.pretrained
+        look = core.pretrained.views
+        views = _collect(data_loader, "Fitting the probe", lambda s: look(self._questions(model, s)).cpu())
+        labels, images = self._labels("probe", range(len(views))), distinct_images(self.records("probe"))[1]
+        core.fit_probe(torch.stack(views), labels, images)
+
+    @torch.no_grad()
+    def fit_score_weights(self, model: PluginModel, data_loader: DataLoader) -> None:
+        core = model.eval().core
+        assert isinstance(core, HybridPrompt)
+
+        def evidence(samples: Mapping[str, Any]) -> Iterable[np.ndarray]:
+            labels = self._labels("calibration", samples["instance_id"])
+            return core.evidence(self._questions(model, samples), labels)
+
+        core.fit_score_weights(_collect(data_loader, "Fitting score weights", evidence))
 
     def _questions(self, model: PluginModel, samples: Mapping[str, Any]) -> Questions:
         return Questions(
             self.images.encode(samples["images"], model.core), samples["image_index"], samples["text_input"]
         )
 
-    def _labels(self, split: str, samples: Mapping[str, Any], seed: str) -> list[Label]:
+    def _labels(self, split: str, places: Iterable[int], seed: str = "") -> list[Label]:
         records = self.records(split)
-        return [
-            label_of(records[i], self.topics, int(_digest((seed, i)), 16)) for i in samples["instance_id"]
-        ]
+        return [label_of(records[i], self.topics, int(_digest((seed, i)), 16)) for i in places]
 
 
-def _with_progress(loader: DataLoader, title: str) -> Iterator[Mapping[str, Any]]:
+def _collect(
+    loader: DataLoader, title: str, work: Callable[[Mapping[str, Any]], Iterable[Result]]
+) -> list[Result]:
+    """One result for each question of a split, in order, on every process."""
+    results: list[tuple[int, Result]] = []
     with progress(len(loader), title, unit="batch", show=is_main_process()) as bar:
         for samples in loader:
-            yield samples
+            results += zip(samples["instance_id"], work(samples), strict=True)
             bar.update()
+    return [result for _, result in sorted(gather(results), key=lambda pair: pair[0])]
 
 
 def _digest(value: object) -> str:

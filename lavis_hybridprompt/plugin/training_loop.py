@@ -34,6 +34,8 @@ class TrainingLoop:
     def __init__(self, task: HybridVQATask, model: PluginModel, run: RunSettings, folder: RunFolder) -> None:
         self._task, self._model, self._run, self._folder = task, model, run, folder
         self.schedule = Schedule.plan(run, len(task.records("train")), get_world_size())
+        if not model.core.settings.takes_steps:
+            self.schedule = Schedule(1, 1, 0)  # fitting the probe is its one step
         self.optimization = Optimization(model.core, run)
         self.scheduler = registry.get_lr_scheduler_class(run.lr_sched)(
             self.optimization.optimizer, self.schedule, run.min_lr, run.warmup_steps
@@ -50,6 +52,15 @@ class TrainingLoop:
             self.optimization.load_state(state.optimizer)
             logger.info("resumed at step %d", state.step)
         return entries
+
+    def fit_probe(self, loader: BatchLoader) -> None:
+        logger.info("Fitting the probe on %d questions.", len(self._task.records("probe")))
+        started = time.monotonic()
+        self._task.fit_probe(self._model, loader)
+        self.seconds += time.monotonic() - started
+        if not self._model.core.settings.takes_steps:
+            self.step = 1
+            self._save()
 
     def finish_epoch(self, epoch: int) -> None:
         """Take the epoch's remaining steps, and save. On a signal, save and raise KeyboardInterrupt."""

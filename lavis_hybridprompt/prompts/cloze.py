@@ -21,7 +21,10 @@ class Cloze:
 
     @property
     def text(self) -> str:
-        return " ".join(part for part in (self.before, SLOT.text, self.after) if part)
+        return self.filled(SLOT.text)
+
+    def filled(self, answer: str) -> str:
+        return " ".join(part for part in (self.before, answer, self.after) if part)
 
 
 def to_cloze(question: str) -> Cloze:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from lavis_hybridprompt.data import sample
 from lavis_hybridprompt.modeling.images import Preprocessing
 from lavis_hybridprompt.pipeline.recipe import Recipe
 from lavis_hybridprompt.plugin.processors import ImageProcessor
@@ -48,8 +49,8 @@ def follow(hybridprompt, train_py, tiny_defaults, squares, picture, tmp_path, mo
                 if words[0] == "hybridprompt":
                     hybridprompt(*words[1:])
                 else:
-                    assert words[:2] == ["python", "train.py"]
-                    train_py(*words[2:])
+                    assert words[0] == "python"  # with or without the launcher
+                    train_py(*words[words.index("train.py") + 1 :])
 
     return follow
 
@@ -69,6 +70,15 @@ def test_lavis(follow, blip_run):
 def test_region_files(follow):
     follow("region-files.md")
     assert Path("runs/tcf/best").is_dir()
+
+
+@pytest.mark.parametrize("page", ["configuration.md", "runs.md"])
+def test_pages_on_recipes(follow, page, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(sample, "_SCENES", {"train": 3, "val": 1})
+    follow(page)
+    assert list(Path("output/hybridprompt").glob("*/best"))
+    assert Path("runs/first/best").is_dir()
 
 
 def test_readme(follow):

@@ -6,7 +6,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from lavis_hybridprompt.data.images import load_image
 from lavis_hybridprompt.data.regions import open_regions, write_store
+from lavis_hybridprompt.pipeline import region_store
 
 pytest_plugins = ["user_fixtures"]
 
@@ -38,6 +40,28 @@ def test_a_model_refuses_another_detectors_store(hybridprompt, tcf_run, blip_run
     ask = ["ask", picture, "Why?", "--regions", tmp_path / "other", "--model"]
     assert "come from 'bottom-up'" in hybridprompt.refuses(*ask, tcf_run)
     assert "reads pixels" in hybridprompt.refuses(*ask, blip_run)
+
+
+def test_an_interrupted_extraction_goes_on(hybridprompt, store, tiny_detector, tmp_path, monkeypatch):
+    images, seen = shutil.copytree(store.with_name("images"), tmp_path / "images"), []
+
+    def load(path):
+        seen.append(path.name)
+        if len(seen) == 3:
+            raise KeyboardInterrupt
+        return load_image(path)
+
+    monkeypatch.setattr(region_store, "_IMAGES_PER_PART", 1)
+    monkeypatch.setattr(region_store, "load_image", load)
+    regions = ["regions", images, "-o", tmp_path / "store", "--detector", tiny_detector]
+    assert hybridprompt.result(*regions).code == 130
+    shutil.copy(images / "val_3.png", images / "val_0.png")
+    hybridprompt(*regions)
+    assert seen[3:] == ["val_0.png", "val_2.png", "val_3.png"]
+    resumed, unbroken = open_regions(tmp_path / "store"), open_regions(store)
+    for name, same in {"val_0": "val_3", "val_1": "val_1", "val_2": "val_2"}.items():
+        assert np.array_equal(resumed.get(f"{name}.png").features, unbroken.get(f"{same}.png").features)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["images", "store"]
 
 
 def test_regions_refusals(hybridprompt, store, picture, tmp_path):
@@ -95,6 +119,19 @@ def test_average_the_last_epochs_or_named_models(hybridprompt, blip_run, picture
     mean = {name: ((first[name].double() + second[name]) / 2).to(first[name].dtype) for name in first}
     torch.testing.assert_close([last, named], [mean, mean], rtol=0, atol=0)
     assert hybridprompt.json("ask", picture, "Why?", "--model", tmp_path / "last")[0]["answers"]
+
+
+def test_probes_of_different_questions_are_not_averaged(hybridprompt, blip_run, on_blip, squares, tmp_path):
+    data = [
+        squares / "train.json",
+        "--val",
+        squares / "val.json",
+        "--answers",
+        blip_run / "best/answers.json",
+    ]
+    hybridprompt("train", *data, "--shots", 30, "-o", tmp_path / "other", *on_blip)
+    average = ["average", blip_run, tmp_path / "other", "-o", tmp_path / "mean"]
+    assert "fitted on different questions" in hybridprompt.refuses(*average)
 
 
 def test_a_sweep_saves_its_best(hybridprompt, blip_run, squares, tmp_path):

@@ -34,6 +34,18 @@ def test_train_needs_only_a_file_and_never_replaces_a_model(hybridprompt, on_bli
     assert (tmp_path / "best/model.safetensors").read_bytes() == weights
 
 
+def test_little_data_gets_the_few_shot_recipe_and_a_topic_column_keeps_the_template(
+    hybridprompt, blip_run, on_blip, squares, write_rows, tmp_path
+):
+    rows = [{**row, "topic": row["question"][:2]} for row in read(squares / "val.json")]
+    hybridprompt(
+        "train", write_rows("rows.json", rows), "--images", squares, "-o", tmp_path / "run", *on_blip
+    )
+    plain, topical = (read(run / "best/config.json")["model"] for run in (blip_run, tmp_path / "run"))
+    assert (plain["probe"], plain["template"]) == (True, False)
+    assert (topical["probe"], topical["template"]) == (True, True)
+
+
 def test_own_topics_and_a_recipes_settings(hybridprompt, on_blip, squares, tmp_path):
     (tmp_path / "topics.yaml").write_text("hue: [red, green, blue]\nside: [left, right]\n")
     own = ["--topics", tmp_path / "topics.yaml", "--recipe", "projects/vqav2/ablation_no_soft_prompts.yaml"]
@@ -123,7 +135,7 @@ def test_ablate(hybridprompt, on_blip, squares, tmp_path):
     complete = settings.pop("complete")
     changes = {name: {k: v for k, v in own.items() if v != complete[k]} for name, own in settings.items()}
     assert changes.pop("soft_length_2") == {"soft_prompt_length": 2}
-    assert len(changes) == 5
+    assert len(changes) == 6
     assert changes == {name: {name.removeprefix("no_"): False} for name in changes}
 
 

@@ -1,12 +1,15 @@
 """Every release opens what earlier ones saved. scripts/make_format_fixture.py records a new format."""
 
+import hashlib
 import json
 from pathlib import Path
 
 import pytest
-from runs import copy_with_paths, succeed
+from runs import copy_with_paths, succeed, train_command
 
+from lavis_hybridprompt.modeling.settings import HybridPromptSettings
 from lavis_hybridprompt.pipeline.model_folder import FORMAT
+from lavis_hybridprompt.pipeline.run_folder import job_id
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))
@@ -36,3 +39,21 @@ def test_a_stopped_run_resumes(home):
     resumed = succeed(["train", *map(str, files), "-o", str(home / "run"), share])
     assert "resumed at step 7" in resumed.output
     assert json.loads((home / "run" / "metrics.json").read_text())["steps"] == 10
+
+
+def test_the_command_that_began_a_run_of_format_1_resumes_it(tmp_path):
+    """It names no model settings, so in a new folder it would get the few-shot recipe."""
+    home = tmp_path / "fixture"
+    copy_with_paths(Path(__file__).with_name("format_1"), home, "<fixture>", home)
+    command = train_command(home, home / "weights", home / "run", "run.max_epoch=2")
+    command.remove("model.tune=adapters")
+    assert "resumed at step 7" in succeed(command).output
+
+
+def test_a_run_of_format_1_keeps_its_folder_name():
+    stored = json.loads((Path(__file__).with_name("format_1") / "run/run.json").read_text())
+    del stored["format"]
+    name = hashlib.sha256(json.dumps(stored, sort_keys=True).encode()).hexdigest()[:12]
+    today = HybridPromptSettings(**stored["model"])
+    assert job_id({**stored, "model": today.model_dump()}) == name
+    assert job_id({**stored, "model": today.changed(probe=True).model_dump()}) != name

@@ -178,11 +178,11 @@ def test_the_decoder_reads_the_template_only_through_its_gate(build):
 
 def test_calibration_fits_the_weights_and_they_are_saved(build):
     model, other = build("blip"), build("blip")
-    assert model.needs_calibration
+    assert model.fits_score_weights
     take_steps(model, 5)
     evidence = model.evidence(ask(model), LABELS)
     assert [rows[:, -1].max() for rows in evidence] == [1, 1, 1]
-    model.calibrate(evidence)
+    model.fit_score_weights(evidence)
     assert not model.score_weights.equal(other.score_weights)
     other.load_trained_state(model.trained_state(), "a run")
     assert model.score_weights.equal(other.score_weights)

@@ -23,7 +23,7 @@ def test_the_mean_is_exact_where_float32_sums_are_not(tmp_path_factory, values):
     folder = tmp_path_factory.mktemp("mean")
     models = [stored(folder / str(n), {"w": torch.tensor([value])}) for n, value in enumerate(values)]
     expected = torch.tensor([float(sum(map(Fraction, values)) / len(values))])
-    torch.testing.assert_close(average_tensors(models), {"w": expected}, rtol=0, atol=0)
+    torch.testing.assert_close(average_tensors(models)["w"], expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.files import atomic_path
+from lavis_hybridprompt.pipeline.model_folder import FORMAT, migrated_tensors
 from lavis_hybridprompt.pipeline.run_folder import ResumeState, RunFolder, job_id
 
 IDENTITY = {"model": {"tune": "all", "sizes": (1, 2)}, "run": {"seed": 1}, "data": {"train": "abc"}}
@@ -38,7 +39,7 @@ def test_a_state_comes_back_as_it_was_saved(tmp_path_factory, state):
     folder.save_state(state)
     loaded = folder.load_state()
     assert (loaded.step, loaded.seconds) == (state.step, state.seconds)
-    assert same(loaded.model, state.model) and same(loaded.optimizer, state.optimizer)
+    assert same(loaded.model, migrated_tensors(state.model)) and same(loaded.optimizer, state.optimizer)
 
 
 def test_any_cut_or_changed_byte_of_a_state_is_noticed(tmp_path):
@@ -81,7 +82,7 @@ def test_a_claim_excludes_others_until_it_ends(tmp_path):
     with RunFolder(tmp_path).claim(IDENTITY), pytest.raises(InputError, match="Another run"):
         RunFolder(tmp_path).claim(IDENTITY).__enter__()
     with RunFolder(tmp_path).claim(IDENTITY):
-        assert json.loads((tmp_path / "run.json").read_text())["format"] == 1
+        assert json.loads((tmp_path / "run.json").read_text())["format"] == FORMAT
 
 
 def test_a_changed_setting_is_refused_but_one_added_by_a_later_release_is_not(tmp_path):

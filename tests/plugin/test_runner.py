@@ -83,8 +83,9 @@ def test_the_best_epoch_outlives_worse_ones_and_a_resume_and_answers_the_test(tr
         return {**original(self, *args, **options), "accuracy": score}
 
     def recording(self, model, loader):
+        answers = evaluation(self, model, loader)
         scored.append({name: tensor.clone() for name, tensor in model.core.trained_state().items()})
-        return evaluation(self, model, loader)
+        return answers
 
     monkeypatch.setattr(HybridVQATask, "after_evaluation", scripted)
     monkeypatch.setattr(HybridVQATask, "evaluation", recording)

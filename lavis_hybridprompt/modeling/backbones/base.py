@@ -12,7 +12,7 @@ from lavis_hybridprompt.modeling.images import ImageEncoder, Visual
 from lavis_hybridprompt.modeling.linear import Linear
 from lavis_hybridprompt.modeling.search import Tokens
 from lavis_hybridprompt.modeling.tokenizer import Tokenizer
-from lavis_hybridprompt.modeling.transformer import Block, Stack, TextEmbeddings, WordHead
+from lavis_hybridprompt.modeling.transformer import Block, KeyMemo, Stack, TextEmbeddings, WordHead
 
 Perturbation = Callable[[Tensor, Sequence[int]], Tensor]
 """Shifts word vectors [T, D], given how many of them belong to each question."""
@@ -73,6 +73,7 @@ class Backbone(nn.Module):
         stack: Stack | None = None,
         perturb: Perturbation | None = None,
         record: bool = False,
+        memo: KeyMemo | None = None,
     ) -> Reading:
         """Run the passages through `stack`, by default all the backbone's layers."""
         raise NotImplementedError

@@ -9,7 +9,7 @@ from torch import Tensor
 from lavis_hybridprompt.modeling.attention import Pairing
 from lavis_hybridprompt.modeling.backbones.base import Backbone, Passage, Perturbation, Reading
 from lavis_hybridprompt.modeling.images import Visual
-from lavis_hybridprompt.modeling.transformer import Stack
+from lavis_hybridprompt.modeling.transformer import KeyMemo, Stack, places_in
 
 
 class CrossBackbone(Backbone):
@@ -24,6 +24,7 @@ class CrossBackbone(Backbone):
         stack: Stack | None = None,
         perturb: Perturbation | None = None,
         record: bool = False,
+        memo: KeyMemo | None = None,
     ) -> Reading:
         runs = [[self._question(passage), *passage.texts] for passage in passages]
         lengths = [[len(text) for text in run] for run in runs]
@@ -34,9 +35,9 @@ class CrossBackbone(Backbone):
             within.recorded, to_image.recorded = [], []
 
         flat = [length for run in lengths for length in run]
-        x = self.embeddings(self.word_vectors(runs, prompts, perturb), flat)
+        x = self.embeddings(self.word_vectors(runs, prompts, perturb), places_in(flat))
         patches = torch.cat([visual.features for visual in visuals])
-        states = iter((stack or self.stack)(x, within, (patches, to_image)).split(flat))
+        states = iter((stack or self.stack)(x, within, (patches, to_image), memo).split(flat))
 
         reading = Reading()
         for run in runs:

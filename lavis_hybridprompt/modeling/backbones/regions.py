@@ -17,7 +17,7 @@ from lavis_hybridprompt.modeling.linear import Linear
 from lavis_hybridprompt.modeling.region_encoder import RegionEncoder
 from lavis_hybridprompt.modeling.search import Tokens
 from lavis_hybridprompt.modeling.settings import ModelSettings
-from lavis_hybridprompt.modeling.transformer import Stack
+from lavis_hybridprompt.modeling.transformer import KeyMemo, Stack, places_in
 
 _NEW_BOX_GAIN = 0.3
 _UNITER_REGIONS = {
@@ -112,11 +112,14 @@ class RegionBackbone(Backbone):
         stack: Stack | None = None,
         perturb: Perturbation | None = None,
         record: bool = False,
+        memo: KeyMemo | None = None,
     ) -> Reading:
         texts = [text for passage in passages for text in passage.texts]
         lengths = [len(text) for text in texts]
         words = self.word_vectors([passage.texts for passage in passages], prompts, perturb)
-        embedded = self.embeddings(words, lengths, [s for text in texts for s in self._segments(text)])
+        embedded = self.embeddings(
+            words, places_in(lengths), [s for text in texts for s in self._segments(text)]
+        )
         regions = self._embed_regions(visuals)
 
         # Regions attend to the text, so each text needs its own copy of them.

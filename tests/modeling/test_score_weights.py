@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from lavis_hybridprompt.modeling.calibration import fit_score_weights
+from lavis_hybridprompt.modeling.score_weights import fit_score_weights
 
 DEFAULTS = torch.tensor([1.0, 0.3, 0.05])
 

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from lavis_hybridprompt.modeling.fitting import minimise
+
 # As strong as a handful of questions: it decides when there are few and fades when there are many.
 _PULL_TO_DEFAULTS = 2.0
 
@@ -24,17 +26,12 @@ def fit_score_weights(evidence: Sequence[np.ndarray], defaults: Tensor) -> Tenso
     parts, targets = padded[..., :-1], padded[..., -1] / padded[..., -1].sum(1, keepdim=True)
 
     start = defaults.double().cpu()
-    roots = start.sqrt().requires_grad_()  # squares keep the search's bounds valid
-    optimizer = torch.optim.LBFGS([roots], max_iter=100, line_search_fn="strong_wolfe")
+    roots = start.sqrt()  # squares keep the search's bounds valid
 
     def loss() -> Tensor:
-        optimizer.zero_grad()
         weights = roots.square()
-        value = -(targets * (parts @ weights + absent).log_softmax(1)).sum()
-        value = value + _PULL_TO_DEFAULTS * (weights - start).square().sum()
-        value.backward()
-        return value
+        misfit = -(targets * (parts @ weights + absent).log_softmax(1)).sum()
+        return misfit + _PULL_TO_DEFAULTS * (weights - start).square().sum()
 
-    with torch.enable_grad():
-        optimizer.step(loss)
-    return roots.detach().square().to(defaults)
+    minimise(loss, roots)
+    return roots.square().to(defaults)

@@ -1,0 +1,12 @@
+# Nothing but the probe learns, so training is one pass over the questions and a few seconds of fitting.
+# hybridprompt train DATA -o RUN --recipe projects/quick.yaml
+extends: ../configs/sample.yaml
+
+model:
+  arch: hybrid_prompt
+  tune: prompts
+  template: false
+  probe: true
+
+run:
+  output_dir: output/quick
