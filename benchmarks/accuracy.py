@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
-from statistics import fmean
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -111,7 +111,7 @@ def table(study: Study, models: Sequence[str]) -> str:
             difference = f"{points_text(mean, signed=True)} ({interval_text(interval, signed=True)})"
         runs = zip(results[model], own, strict=True)
         errors = [calibration_error(run["chances"], right) for run, right in runs if "chances" in run]
-        seconds = fmean(run.get("train_seconds", 0) for run in results[model])
+        seconds = median(run.get("train_seconds", 0) for run in results[model])
         accuracies = ", ".join(f"{100 * accuracy:.1f}" for accuracy in own.mean(1))
         ece = ", ".join(f"{error:.3f}" for error in errors)
         rows.append([model, f"{100 * own.mean():.1f}", accuracies, difference, f"{seconds:.0f} s", ece])

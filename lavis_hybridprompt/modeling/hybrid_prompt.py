@@ -13,17 +13,17 @@ from lavis_hybridprompt.modeling import heads
 from lavis_hybridprompt.modeling.backbones import load_backbone
 from lavis_hybridprompt.modeling.backbones.base import Passage, Perturbation, Reading
 from lavis_hybridprompt.modeling.batch import Label, Objective, Outcome, Questions
+from lavis_hybridprompt.modeling.correction import corrected, fit_correction
 from lavis_hybridprompt.modeling.decoder import Answering
 from lavis_hybridprompt.modeling.losses import afv_loss, amc_loss
 from lavis_hybridprompt.modeling.model import BackboneModel
 from lavis_hybridprompt.modeling.pretrained import Pretrained
-from lavis_hybridprompt.modeling.probe import PRIOR_WEIGHT, Probe
+from lavis_hybridprompt.modeling.probe import Probe
 from lavis_hybridprompt.modeling.prompt_encoder import PromptEncoder, Template
 from lavis_hybridprompt.modeling.ranking import SCORE_POOL, Ranker, Scorer
 from lavis_hybridprompt.modeling.score_weights import fit_score_weights
 from lavis_hybridprompt.modeling.settings import HybridPromptSettings
 from lavis_hybridprompt.modeling.transformer import KeyMemo
-from lavis_hybridprompt.modeling.trust import fit_trust
 from lavis_hybridprompt.modeling.tuning import tune_backbone
 from lavis_hybridprompt.modeling.verification import verify
 from lavis_hybridprompt.modeling.vocabulary import Vocabulary
@@ -68,9 +68,8 @@ class HybridPrompt(BackboneModel):
     # Training
 
     def objective(self, questions: Questions, labels: Sequence[Label], progress: float) -> Objective:
-        fillings: Sequence[Sequence[Filling | None]] = [[None] if self.settings.template else []] * len(
-            labels
-        )
+        unfilled = [None] if self.settings.template else []
+        fillings: Sequence[Sequence[Filling | None]] = [unfilled] * len(labels)
         atc: dict[str, Tensor] = {}
         if self.atc:
             topic_logits, names = self.classify_topics(questions), self.vocabulary.library.topics
@@ -181,12 +180,7 @@ class HybridPrompt(BackboneModel):
         if self.pretrained is None or (self.probe and not self.probe.is_fitted):
             return scorer
         if self.probe:
-            views, (trust, to_decoder) = self.pretrained.views(questions, memo), self.probe.trust.tolist()
-            scorer = scorer._replace(
-                bonus=scorer.bonus + trust * self.probe(views).cpu().numpy(),
-                first_token_bonus=trust * PRIOR_WEIGHT * self.pretrained.first_tokens(views).cpu().numpy(),
-                decoder_weight=scorer.decoder_weight + to_decoder,
-            )
+            scorer = corrected(scorer, self.probe, self.pretrained, self.pretrained.views(questions, memo))
         most, odds = self.settings.verified_answers, partial(self.pretrained.odds_of_yes, memo=memo)
         return scorer._replace(rerank=partial(verify, questions, most, odds), reranked=most)
 
@@ -209,13 +203,9 @@ class HybridPrompt(BackboneModel):
     @torch.no_grad()
     def fit_probe(self, views: Tensor, labels: Sequence[Label], images: Sequence[int]) -> None:
         """From each training question's `pretrained.views`, its label and the number of its image."""
-        candidates, views = self.ranker.candidates(None), views.to(self.device)
+        candidates, scores = self.ranker.candidates(None), self.vocabulary.soft_scores(labels)
         assert self.probe and self.pretrained and candidates
-        prior = self.pretrained.first_tokens(views, candidates.first_tokens)
-        scores = self.vocabulary.soft_scores(labels).to(self.device)
-        self.probe.fit(views, prior, scores)
-        tokens, groups = (torch.tensor(ids, device=self.device) for ids in (candidates.first_tokens, images))
-        self.probe.trust.copy_(fit_trust(views, prior, scores, tokens, groups))
+        fit_correction(self.probe, self.pretrained, views, scores, candidates.first_tokens, images)
 
     def _default_weights(self) -> Tensor:
         if self.settings.probe:  # its own score already holds the pretrained decoder's
