@@ -70,7 +70,7 @@ class Study:
             recipe="projects/quick.yaml" if model == "quick" else None,
             options=baseline if rate else [],
         )
-        result = self._answers(hp.load(run).model, with_chances=model == "default")
+        result = self._answers(hp.load(run).model, with_chances=(model, seed) == ("default", SEEDS[0]))
         if rate:
             shutil.rmtree(run)  # gigabytes
         return {

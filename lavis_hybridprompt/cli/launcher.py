@@ -24,9 +24,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if recipe.data.if_missing:
             recipe.data.check_files_exist()
 
-        from lavis_hybridprompt.plugin.launch import (
-            run_recipe,
-        )  # loads LAVIS, so a bad recipe is refused first
+        # This loads LAVIS, so a bad recipe is refused first.
+        from lavis_hybridprompt.plugin.launch import run_recipe
 
         metrics = run_recipe(recipe)
         if os.environ.get("RANK", "0") == "0":

@@ -82,7 +82,8 @@ def compare_options(parser: ArgumentParser) -> None:
         "--models",
         type=lambda text: text.split(","),
         metavar="NAME[=WEIGHTS],...",
-        help="default: hybrid_prompt,blip_vqa,blip_vqa_untrained; also tcf, tcf_adversarial, albef_vqa=FILE",
+        help="default: hybrid_prompt,blip_vqa,blip_vqa_untrained; "
+        "also hybrid_prompt_quick, tcf, tcf_adversarial, albef_vqa=FILE",
     )
 
 

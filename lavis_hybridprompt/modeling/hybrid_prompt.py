@@ -31,6 +31,7 @@ from lavis_hybridprompt.prompts.template import TOP, Filling
 
 Templates = list[list[Template]]
 """For each question its positive template, then its negative ones."""
+_MEMO_IMAGES = 8  # each one's keys and values take about 20 MB
 
 
 class HybridPrompt(BackboneModel):
@@ -175,7 +176,7 @@ class HybridPrompt(BackboneModel):
         return scores
 
     def scorer(self, questions: Questions) -> Scorer:
-        memo: KeyMemo | None = {} if self.pretrained else None
+        memo: KeyMemo | None = {} if self.pretrained and len(questions.visuals) <= _MEMO_IMAGES else None
         scorer = self._tuned_scorer(questions, self.score_weights, memo)[0]
         if self.pretrained is None or (self.probe and not self.probe.is_fitted):
             return scorer

@@ -55,9 +55,8 @@ class Backbone(nn.Module):
         # These only initialise new heads, so they are not part of the module.
         self.mlm_head, self.pooler = take(tensors, "mlm."), take(tensors, "pooler.")
         if self.mlm_head:
-            self.mlm_head.setdefault(
-                "output.weight", tensors["embeddings.words"]
-            )  # tied, so often not stored
+            # It is tied to the word vectors, so it is often not stored.
+            self.mlm_head.setdefault("output.weight", tensors["embeddings.words"])
             check_fit(
                 WordHead(self.width, len(self.embeddings.words)).state_dict(), self.mlm_head, checkpoint.file
             )
@@ -75,7 +74,10 @@ class Backbone(nn.Module):
         record: bool = False,
         memo: KeyMemo | None = None,
     ) -> Reading:
-        """Run the passages through `stack`, by default all the backbone's layers."""
+        """Run the passages through `stack`, by default all the backbone's layers.
+
+        Passes over the same `visuals` may share a `memo`, where the backbone has keys to keep.
+        """
         raise NotImplementedError
 
     def prime(self, examples: Callable[[], Sequence[Visual]]) -> None:
