@@ -23,7 +23,7 @@ def fit_correction(
     device = probe.weights.device
     views, scores = views.to(device), scores.to(device)
     prior = pretrained.first_tokens(views, first_tokens)
-    probe.fit(views, prior, scores)
+    probe.fit(views, prior, scores, scores.any(0))
     tokens, groups = torch.tensor(first_tokens, device=device), torch.tensor(images, device=device)
     probe.trust.copy_(fit_trust(views, prior, scores, tokens, groups))
 

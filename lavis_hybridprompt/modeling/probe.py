@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lavis_hybridprompt.modeling.fitting import minimise
-from lavis_hybridprompt.modeling.losses import soft_cross_entropy
 
 VIEWS = 3
 """A question is described by its mean word vector, its mean state, and the decoder's first state."""
@@ -50,8 +49,11 @@ class Probe(nn.Module):
         """[B, VIEWS, D] gives [B, A]."""
         return _likeness(self._place(views), self.landmarks) @ self.weights
 
-    def fit(self, views: Tensor, prior: Tensor, scores: Tensor) -> None:
-        """Kernel logistic regression on `scores`, starting from the log-probabilities `prior`, [B, A]."""
+    def fit(self, views: Tensor, prior: Tensor, scores: Tensor, taught: Tensor) -> None:
+        """Kernel logistic regression on `scores`, starting from the log-probabilities `prior`, [B, A].
+
+        Only the answers marked in `taught` get a correction, so that a long answer list costs little.
+        """
         spread = views.std(0, correction=0)
         self.centre.copy_(views.mean(0))
         self.scale.copy_(spread + _SCALE_FLOOR * spread.mean(1, keepdim=True) + 1e-6)
@@ -66,15 +68,19 @@ class Probe(nn.Module):
         features = _likeness(points, landmarks) @ whiten
         # Their sizes span several orders, which would slow the search.
         step = (0.05 * features.square().sum(0) + _DECAY).rsqrt()[:, None]
-        free = prior.new_zeros(len(step), prior.shape[1])
+        logits, scores = PRIOR_WEIGHT * prior[:, taught], scores[:, taught]
+        others = (PRIOR_WEIGHT * prior[:, ~taught]).logsumexp(1, keepdim=True)
+        free = logits.new_zeros(len(step), logits.shape[1])
 
         def loss() -> Tensor:
-            logits = PRIOR_WEIGHT * prior + features @ (free * step)
-            return soft_cross_entropy(logits, scores).sum() + _DECAY / 2 * (free * step).square().sum()
+            corrected = logits + features @ (free * step)
+            total = torch.cat([corrected, others], 1).logsumexp(1, keepdim=True)
+            return (scores * (total - corrected)).sum() + _DECAY / 2 * (free * step).square().sum()
 
-        minimise(loss, free, _ITERATIONS)
+        if taught.any():
+            minimise(loss, free, _ITERATIONS)
         self.landmarks.zero_()[:count] = landmarks
-        self.weights.zero_()[:count] = whiten @ (free * step)
+        self.weights.zero_()[:count, taught] = whiten @ (free * step)
 
     def _place(self, views: Tensor) -> Tensor:
         """On the unit sphere, with the same weight for each view."""

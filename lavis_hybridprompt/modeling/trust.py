@@ -20,6 +20,7 @@ def fit_trust(views: Tensor, prior: Tensor, scores: Tensor, first_tokens: Tensor
     full, folds = prior.new_tensor(FULL_TRUST), images % _FOLDS
     if len(folds.unique()) < _FOLDS:
         return full
+    taught = scores.any(0)
     tokens, token_of = first_tokens.unique(return_inverse=True)
 
     def by_token(by_answer: Tensor) -> Tensor:
@@ -28,9 +29,9 @@ def fit_trust(views: Tensor, prior: Tensor, scores: Tensor, first_tokens: Tensor
     probes, decoders, targets = [], [], []
     for held in (folds == fold for fold in range(_FOLDS)):
         probe = Probe(views.shape[2], prior.shape[1]).to(prior.device)
-        probe.fit(views[~held], prior[~held], scores[~held])
+        probe.fit(views[~held], prior[~held], scores[~held], taught)
         # A list that is made of the training answers has none without an example, so neither may a fold's.
-        listed = (scores[~held].any(0, keepdim=True) | ~scores.any(0).all()).float()
+        listed = (scores[~held].any(0, keepdim=True) | ~taught.all()).float()
         logits = probe(views[held]) + PRIOR_WEIGHT * prior[held] + _IMPOSSIBLE * (1 - listed)
         probes.append((by_token(logits.softmax(1)) + 1e-9).log())
         shared = by_token(prior[held]) / token_of.bincount()

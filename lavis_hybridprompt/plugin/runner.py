@@ -121,7 +121,8 @@ class HybridRunner(RunnerBase):
         if "calibration" in self.dataloaders and (validate or self.settings.keep_snapshots):
             self.task.fit_score_weights(self.model, self.dataloaders["calibration"])
         core.confidence.copy_(torch.tensor(UNCALIBRATED))
-        report = self._score("val", epoch, calibrate=core.gives_scores) if validate else None
+        calibrate = core.gives_scores and bool(core.vocabulary.answers)
+        report = self._score("val", epoch, calibrate=calibrate) if validate else None
         if is_main_process():
             save_model(core, self.folder.last)
             if self.settings.keep_snapshots:

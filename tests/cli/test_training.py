@@ -3,6 +3,7 @@ import json
 import shutil
 
 import pytest
+from safetensors.torch import load_file
 
 pytest_plugins = ["user_fixtures"]
 
@@ -94,6 +95,15 @@ def test_compare_reports_on_val(hybridprompt, on_blip, squares, tmp_path):
     assert untrained["train_seconds"] == 0 < baseline["train_seconds"]
     for row in (ours, baseline):
         assert hybridprompt.json("evaluate", val, "--model", row["folder"])["accuracy"] == row["accuracy"]
+
+
+def test_the_quick_recipe_takes_no_steps_and_stores_only_the_probe(hybridprompt, on_blip, squares, tmp_path):
+    data = [squares / "train.json", "--val", squares / "val.json", *on_blip]
+    (row,) = hybridprompt.json("compare", *data, "--models", "hybrid_prompt_quick", "-o", tmp_path)
+    run = tmp_path / row["folder"]
+    assert "train" not in {json.loads(line)["event"] for line in (run / "log.jsonl").read_text().splitlines()}
+    parts = {name.partition(".")[0] for name in load_file(run / "best/model.safetensors")}
+    assert parts == {"probe", "prompts", "score_weights", "confidence"}
 
 
 def test_compare_tcf_on_a_test_split(hybridprompt, on_regions, squares, write_rows, tmp_path):

@@ -6,6 +6,7 @@ from lavis_hybridprompt.modeling.probe import FULL_TRUST, PRIOR_WEIGHT, VIEWS, P
 from lavis_hybridprompt.modeling.trust import fit_trust
 
 WIDTH, ANSWERS = 8, 4
+ALL = torch.ones(ANSWERS, dtype=torch.bool)
 
 
 def clusters(count, seed):
@@ -20,9 +21,9 @@ def prior_for(answers):
     return (3.0 * F.one_hot(answers, ANSWERS)).log_softmax(1)
 
 
-def fitted(views, prior, answers):
+def fitted(views, prior, answers, taught=ALL):
     probe = Probe(WIDTH, ANSWERS)
-    probe.fit(views, prior, F.one_hot(answers, ANSWERS).float())
+    probe.fit(views, prior, F.one_hot(answers, ANSWERS).float(), taught)
     return probe
 
 
@@ -49,10 +50,18 @@ def test_one_question_or_its_copies_can_be_fitted(copies):
     assert probe(views).argmax(1).equal(answers)
 
 
+@pytest.mark.parametrize("taught", [[True, False, False, False], [False] * 4])
+def test_answers_without_an_example_compete_but_are_not_corrected(taught):
+    views, first = clusters(20, 1)[0], torch.zeros(20).long()
+    corrections = fitted(views, prior_for(first + 1), first, torch.tensor(taught))(views)
+    assert not corrections[:, 1:].any()
+    assert (corrections[:, 0] > 3 * PRIOR_WEIGHT).all() == taught[0]
+
+
 def test_a_second_fit_leaves_nothing_of_the_first():
     (views, answers), flat = clusters(60, 1), torch.zeros(60, ANSWERS)
     probe = fitted(views, flat, answers)
-    probe.fit(views[:20], flat[:20], F.one_hot(answers[:20], ANSWERS).float())
+    probe.fit(views[:20], flat[:20], F.one_hot(answers[:20], ANSWERS).float(), ALL)
     assert probe(views).equal(fitted(views[:20], flat[:20], answers[:20])(views))
 
 
