@@ -7,7 +7,7 @@ from lavis_hybridprompt.pipeline.recipe import Recipe
 
 MOST_QUESTIONS = 4096
 FEW_SHOT = {"template": False, "probe": True, "verified_answers": 3}
-_SCHEDULE = {"max_epoch": 3, "validate_every": 3}  # validating takes longer than an epoch
+_EPOCHS = 3
 # Any other setting is about the paper's model, and so asks for it.
 _ALLOWED = {*ModelSettings.model_fields, *FEW_SHOT} - {"tune", "train_vision"}
 
@@ -23,6 +23,7 @@ def with_few_shot_defaults(recipe: Recipe, questions: int, *, own_topics: bool =
     defaults = FEW_SHOT | {"template": own_topics}  # only the template reads topics
     model = model.changed(**{key: value for key, value in defaults.items() if key not in given})
     run = recipe.run
-    if run.model_fields_set.isdisjoint({"max_steps", *_SCHEDULE}):
-        run = run.changed(**_SCHEDULE)
+    if run.model_fields_set.isdisjoint({"max_epoch", "max_steps", "validate_every"}):
+        # Validating takes about as long as an epoch, but snapshots need it for their calibration.
+        run = run.changed(max_epoch=_EPOCHS, validate_every=1 if run.keep_snapshots else _EPOCHS)
     return replace(recipe, model=model, run=run)

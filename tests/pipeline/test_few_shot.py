@@ -24,6 +24,11 @@ def test_the_users_settings_stand():
     assert (chosen.run.max_epoch, chosen.run.validate_every) == (None, 1)
 
 
+@pytest.mark.parametrize(("snapshots", "every"), [(0, 3), (2, 1)])
+def test_only_epochs_that_are_kept_are_validated(snapshots, every):
+    assert with_few_shot_defaults(recipe(f"run.keep_snapshots={snapshots}"), 100).run.validate_every == every
+
+
 def test_own_topics_keep_the_template_that_reads_them():
     assert with_few_shot_defaults(recipe(), 100, own_topics=True).model.template
 
