@@ -16,17 +16,17 @@ from typing import Any
 import numpy as np
 
 import lavis_hybridprompt as hp
+from lavis_hybridprompt.config import HybridPromptSettings
 from lavis_hybridprompt.data.questions import read_records
 from lavis_hybridprompt.files import write_json
-from lavis_hybridprompt.modeling.hybrid_prompt import HybridPrompt
-from lavis_hybridprompt.modeling.model import AnswerModel
-from lavis_hybridprompt.modeling.settings import HybridPromptSettings
-from lavis_hybridprompt.pipeline.answering import answer_records, best_answers
-from lavis_hybridprompt.pipeline.feature_cache import DEFAULT_GB
-from lavis_hybridprompt.pipeline.features import ImageLoader
-from lavis_hybridprompt.plugin.scoring import score
+from lavis_hybridprompt.metrics import score
+from lavis_hybridprompt.models.hybrid_prompt import HybridPrompt
+from lavis_hybridprompt.models.model import AnswerModel
 from lavis_hybridprompt.reports.intervals import paired_difference
 from lavis_hybridprompt.reports.tables import interval_text, markdown_table, points_text
+from lavis_hybridprompt.store.answering import answer_records, best_answers
+from lavis_hybridprompt.store.feature_cache import DEFAULT_GB
+from lavis_hybridprompt.store.features import ImageLoader
 
 SETS = {
     "daquar": ("daquar/train.json", "daquar/val.json"),

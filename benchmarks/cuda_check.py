@@ -14,10 +14,10 @@ import torch
 from safetensors.torch import save_file
 from transformers import BlipConfig, BlipForQuestionAnswering
 
-from lavis_hybridprompt.modeling.batch import Label, Questions
-from lavis_hybridprompt.modeling.hybrid_prompt import HybridPrompt
-from lavis_hybridprompt.modeling.settings import HybridPromptSettings
-from lavis_hybridprompt.modeling.vocabulary import Vocabulary
+from lavis_hybridprompt.config import HybridPromptSettings
+from lavis_hybridprompt.models.batch import Label, Questions
+from lavis_hybridprompt.models.hybrid_prompt import HybridPrompt
+from lavis_hybridprompt.models.vocabulary import Vocabulary
 
 ANSWERS = ["yes", "no", "red", "blue", "two dogs"]
 QUESTIONS = [

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from lavis_hybridprompt.data.records import Record
-from lavis_hybridprompt.modeling.checkpoint import Checkpoint
+from lavis_hybridprompt.nn.checkpoint import Checkpoint
 
 WEIGHTS = "Salesforce/blip-vqa-base"
 # LAVIS's recipes use 64 and 16. Smaller batches are no slower on a CPU, and need far less memory.

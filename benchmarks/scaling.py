@@ -85,8 +85,8 @@ def predict(folder: Path, size: int) -> Work:
 
 def predict_with(folder: Path, size: int, settings: dict[str, object]) -> Work:
     from lavis_hybridprompt.api.answerer import Answerer
-    from lavis_hybridprompt.modeling.vocabulary import Vocabulary
-    from lavis_hybridprompt.pipeline.model_folder import model_class
+    from lavis_hybridprompt.models.vocabulary import Vocabulary
+    from lavis_hybridprompt.store.model_folder import model_class
 
     kind = model_class(settings["arch"])
     model = kind(kind.settings_class.parse(settings, "model"), Vocabulary.untrained(WORDS))
@@ -153,7 +153,7 @@ def trie(folder: Path, size: int) -> Work:
 
 
 def extract_regions(folder: Path, size: int) -> Work:
-    from lavis_hybridprompt.modeling.detector import Detector  # noqa: F401
+    from lavis_hybridprompt.backbones.detector import Detector  # noqa: F401
 
     (folder / "images").mkdir()
     for path in sorted(draw_sample().glob("images/*"))[:size]:
@@ -180,8 +180,8 @@ def read_regions(folder: Path, size: int) -> Work:
 def average(folder: Path, size: int) -> Work:
     import torch
 
-    from lavis_hybridprompt.modeling.vocabulary import Vocabulary
-    from lavis_hybridprompt.pipeline.model_folder import write_model
+    from lavis_hybridprompt.models.vocabulary import Vocabulary
+    from lavis_hybridprompt.store.model_folder import write_model
 
     write_model(folder / "model", {}, Vocabulary.untrained(), {str(n): torch.ones(10**6) for n in range(110)})
     return command("average", *[folder / "model"] * size, "-o", folder / "mean")
@@ -190,12 +190,12 @@ def average(folder: Path, size: int) -> Work:
 def _tcf_steps(size: int, *, adversarial: bool) -> Work:
     import torch
 
-    from lavis_hybridprompt.modeling.adversarial import adversarial_losses
-    from lavis_hybridprompt.modeling.batch import Label, Questions
-    from lavis_hybridprompt.modeling.images import Visual
-    from lavis_hybridprompt.modeling.settings import AdversarialSettings, TCFSettings
-    from lavis_hybridprompt.modeling.tcf import TCF
-    from lavis_hybridprompt.modeling.vocabulary import Vocabulary
+    from lavis_hybridprompt.backbones.images import Visual
+    from lavis_hybridprompt.config import AdversarialSettings, TCFSettings
+    from lavis_hybridprompt.models.adversarial import adversarial_losses
+    from lavis_hybridprompt.models.batch import Label, Questions
+    from lavis_hybridprompt.models.tcf import TCF
+    from lavis_hybridprompt.models.vocabulary import Vocabulary
 
     model, visual = (
         TCF(TCFSettings(), Vocabulary.untrained(WORDS)),

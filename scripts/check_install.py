@@ -40,8 +40,8 @@ def main() -> None:
 
     from tiny import write_tiny_blip
 
-    from lavis_hybridprompt.modeling.checkpoint import Checkpoint
-    from lavis_hybridprompt.modeling.settings import HybridPromptSettings
+    from lavis_hybridprompt.config import HybridPromptSettings
+    from lavis_hybridprompt.nn.checkpoint import Checkpoint
 
     Checkpoint.find(HybridPromptSettings().weights)  # the zoo's weights must be cached to work offline
     with tempfile.TemporaryDirectory() as temporary:

@@ -22,7 +22,7 @@ def main() -> None:
     from runs import copy_with_paths, run, succeed, train_command
     from tiny import write_questions, write_tiny_blip
 
-    from lavis_hybridprompt.pipeline.model_folder import FORMAT
+    from lavis_hybridprompt.store.model_folder import FORMAT
 
     target = TESTS / "faults" / f"format_{FORMAT}"
     if target.exists():

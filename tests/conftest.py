@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+pytest_plugins = ["model_fixtures"]
+
 
 @pytest.fixture(scope="session")
 def real_data():

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from lavis_hybridprompt.modeling.settings import AdversarialSettings, HybridPromptSettings, TCFSettings
-from lavis_hybridprompt.pipeline.recipe_settings import DataSettings, RegionFiles, RunSettings, SplitFiles
+from lavis_hybridprompt.config import AdversarialSettings, HybridPromptSettings, TCFSettings
 from lavis_hybridprompt.plugin.baselines import BlipSettings, RegisteredSettings
+from lavis_hybridprompt.training.recipe_settings import DataSettings, RegionFiles, RunSettings, SplitFiles
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -15,24 +15,23 @@ from lavis_hybridprompt.api.checks import (
     records_to_predict,
 )
 from lavis_hybridprompt.api.files import Data, PathLike
+from lavis_hybridprompt.backbones.images import Visual
+from lavis_hybridprompt.config import HybridPromptSettings, Precision
 from lavis_hybridprompt.data.answers import read_answer_list
 from lavis_hybridprompt.data.images import load_image
 from lavis_hybridprompt.data.predictions import write_predictions
 from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.data.regions import open_regions
 from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.modeling.batch import Answer, Questions
-from lavis_hybridprompt.modeling.hybrid_prompt import HybridPrompt
-from lavis_hybridprompt.modeling.images import Visual
-from lavis_hybridprompt.modeling.linear import Precision
-from lavis_hybridprompt.modeling.model import AnswerModel
-from lavis_hybridprompt.modeling.settings import HybridPromptSettings
-from lavis_hybridprompt.modeling.vocabulary import Vocabulary
-from lavis_hybridprompt.pipeline.answering import BATCH_SIZE, answer_records, best_answers, choose_device
-from lavis_hybridprompt.pipeline.feature_cache import DEFAULT_GB
-from lavis_hybridprompt.pipeline.features import ImageLike, ImageLoader, identify_images
-from lavis_hybridprompt.pipeline.journal import journal_for
-from lavis_hybridprompt.pipeline.model_folder import StoredModel
+from lavis_hybridprompt.models.batch import Answer, Questions
+from lavis_hybridprompt.models.hybrid_prompt import HybridPrompt
+from lavis_hybridprompt.models.model import AnswerModel
+from lavis_hybridprompt.models.vocabulary import Vocabulary
+from lavis_hybridprompt.store.answering import BATCH_SIZE, answer_records, best_answers, choose_device
+from lavis_hybridprompt.store.feature_cache import DEFAULT_GB
+from lavis_hybridprompt.store.features import ImageLike, ImageLoader, identify_images
+from lavis_hybridprompt.store.journal import journal_for
+from lavis_hybridprompt.store.model_folder import StoredModel
 
 logger = logging.getLogger(__name__)
 
@@ -120,7 +119,7 @@ class Answerer:
 
     def evaluate(self, data: PathLike | Data) -> dict[str, Any]:
         """`accuracy` from 0 to 100, its `metric` and 95% `interval`, and `by_type` and `by_topic`."""
-        from lavis_hybridprompt.plugin.scoring import choose_metric, score  # loads LAVIS
+        from lavis_hybridprompt.metrics import choose_metric, score  # loads LAVIS
 
         records = Data.of(data).records(need_answers=True)
         choose_metric(records)
@@ -135,7 +134,7 @@ class Answerer:
 
     def explain(self, image: ImageLike, question: str, output: PathLike) -> None:
         """Write one self-contained HTML page on how the question was answered."""
-        from lavis_hybridprompt.pipeline.explain import explain
+        from lavis_hybridprompt.answering.explain import explain
         from lavis_hybridprompt.reports.explain_page import write_explain_page  # loads matplotlib
 
         (question,) = checked_questions([question])

@@ -7,9 +7,9 @@ from typing import Any
 from lavis_hybridprompt.api.answerer import Answerer
 from lavis_hybridprompt.api.files import Data, PathLike
 from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.pipeline.answering import choose_device
-from lavis_hybridprompt.pipeline.averaging import average_tensors, last_snapshots
-from lavis_hybridprompt.pipeline.model_folder import StoredModel, check_unused, write_model
+from lavis_hybridprompt.store.answering import choose_device
+from lavis_hybridprompt.store.averaging import average_tensors, last_snapshots
+from lavis_hybridprompt.store.model_folder import StoredModel, check_unused, write_model
 
 
 def average(

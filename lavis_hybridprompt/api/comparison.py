@@ -20,14 +20,14 @@ from lavis_hybridprompt.data.predictions import write_predictions
 from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.files import write_json, write_text
-from lavis_hybridprompt.pipeline.answering import answer_records, best_answers, choose_device
-from lavis_hybridprompt.pipeline.model_folder import StoredModel
-from lavis_hybridprompt.pipeline.recipe import Recipe
-from lavis_hybridprompt.pipeline.run_folder import RunFolder
+from lavis_hybridprompt.metrics import choose_metric, score
 from lavis_hybridprompt.plugin.launch import prepare, run_recipe
-from lavis_hybridprompt.plugin.scoring import choose_metric, score
 from lavis_hybridprompt.reports.comparison import comparison_table, draw_comparison
 from lavis_hybridprompt.reports.intervals import paired_difference
+from lavis_hybridprompt.store.answering import answer_records, best_answers, choose_device
+from lavis_hybridprompt.store.model_folder import StoredModel
+from lavis_hybridprompt.store.run_folder import RunFolder
+from lavis_hybridprompt.training.recipe import Recipe
 
 logger = logging.getLogger(__name__)
 Row = dict[str, Any]

@@ -12,6 +12,6 @@ def evaluate_predictions(data: PathLike | Data, predictions: PathLike) -> dict[s
     records = Data.of(data).records(need_answers=True)
     answers = match_predictions(records, read_predictions(Path(predictions)), Path(predictions))
 
-    from lavis_hybridprompt.plugin.scoring import score  # loads LAVIS, so bad files are refused first
+    from lavis_hybridprompt.metrics import score  # loads LAVIS, so bad files are refused first
 
     return score(records, answers).report

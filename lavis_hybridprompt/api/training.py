@@ -7,7 +7,7 @@ from typing import Any
 from lavis_hybridprompt.api.checks import check_labelled
 from lavis_hybridprompt.api.files import Data, PathLike
 from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.pipeline.shipped import or_shipped
+from lavis_hybridprompt.training.shipped import or_shipped
 
 
 def train(
@@ -32,7 +32,7 @@ def train(
     # torch and then LAVIS take seconds to load, so whatever can be refused without them comes first.
     check_labelled((data, val), options)
 
-    from lavis_hybridprompt.pipeline.recipe import Recipe
+    from lavis_hybridprompt.training.recipe import Recipe
 
     layer = data_layer(
         {"train": data, "val": val}, shots, seed, answers=answers, topics=topics, regions=regions

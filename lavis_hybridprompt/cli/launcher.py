@@ -18,7 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     args = parser.parse_args(arguments)
     with console():
-        from lavis_hybridprompt.pipeline.recipe import Recipe
+        from lavis_hybridprompt.training.recipe import Recipe
 
         recipe = Recipe.read(args.cfg_path, args.options)
         if recipe.data.if_missing:

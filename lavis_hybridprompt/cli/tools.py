@@ -26,7 +26,7 @@ def regions_options(parser: ArgumentParser) -> None:
 def regions(args: Namespace) -> None:
     """Detect regions in images, or convert another detector's features."""
     from lavis_hybridprompt.data.regions import open_regions
-    from lavis_hybridprompt.pipeline.region_store import convert_regions, extract_regions, holds_images
+    from lavis_hybridprompt.store.region_store import convert_regions, extract_regions, holds_images
 
     if holds_images(args.source):
         if args.sizes or args.tag_names:

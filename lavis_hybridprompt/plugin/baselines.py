@@ -13,21 +13,21 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from lavis_hybridprompt.answering.ranking import Ranker, Scorer
+from lavis_hybridprompt.answering.search import Tokens
+from lavis_hybridprompt.backbones import load_backbone
+from lavis_hybridprompt.backbones.base import Perturbation
+from lavis_hybridprompt.backbones.images import ImageEncoder, Preprocessing, Visual
+from lavis_hybridprompt.backbones.tuning import unfreeze
+from lavis_hybridprompt.config import ModelSettings
 from lavis_hybridprompt.errors import InputError, did_you_mean
-from lavis_hybridprompt.modeling.backbones import load_backbone
-from lavis_hybridprompt.modeling.backbones.base import Perturbation
-from lavis_hybridprompt.modeling.batch import Answer, Label, Objective, Outcome, Questions
-from lavis_hybridprompt.modeling.checkpoint import Checkpoint, check_fit
-from lavis_hybridprompt.modeling.images import ImageEncoder, Preprocessing, Visual
-from lavis_hybridprompt.modeling.linear import compute_dtype, set_precision
-from lavis_hybridprompt.modeling.model import AnswerModel
-from lavis_hybridprompt.modeling.ranking import Ranker, Scorer
-from lavis_hybridprompt.modeling.search import Tokens
-from lavis_hybridprompt.modeling.settings import ModelSettings
-from lavis_hybridprompt.modeling.tuning import unfreeze
-from lavis_hybridprompt.modeling.vocabulary import Vocabulary
-from lavis_hybridprompt.pipeline.model_folder import MODELS
+from lavis_hybridprompt.models.batch import Answer, Label, Objective, Outcome, Questions
+from lavis_hybridprompt.models.model import AnswerModel
+from lavis_hybridprompt.models.vocabulary import Vocabulary
+from lavis_hybridprompt.nn.checkpoint import Checkpoint, check_fit
+from lavis_hybridprompt.nn.linear import compute_dtype, set_precision
 from lavis_hybridprompt.plugin.stock_blip import keys_once_per_image, stock_blip_vqa
+from lavis_hybridprompt.store.model_folder import MODELS
 
 
 class BlipSettings(ModelSettings):

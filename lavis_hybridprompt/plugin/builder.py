@@ -10,10 +10,10 @@ from lavis.datasets.builders.vqa_builder import COCOVQABuilder
 from lavis.datasets.datasets.coco_vqa_datasets import COCOVQADataset
 from omegaconf import OmegaConf
 
+from lavis_hybridprompt.data.batching import distinct_images
 from lavis_hybridprompt.data.records import Record
-from lavis_hybridprompt.pipeline.batching import distinct_images
-from lavis_hybridprompt.pipeline.features import ImageLoader
-from lavis_hybridprompt.pipeline.recipe_settings import DataSettings
+from lavis_hybridprompt.store.features import ImageLoader
+from lavis_hybridprompt.training.recipe_settings import DataSettings
 
 
 class QuestionDataset(COCOVQADataset):

@@ -5,7 +5,7 @@ from lavis.common.config import Config
 from lavis.common.dist_utils import get_rank, get_world_size
 from omegaconf import OmegaConf
 
-from lavis_hybridprompt.pipeline.recipe import Recipe
+from lavis_hybridprompt.training.recipe import Recipe
 
 
 class RecipeConfig(Config):

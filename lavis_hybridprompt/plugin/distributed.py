@@ -11,8 +11,8 @@ import torch.distributed as dist
 from lavis.common.dist_utils import get_world_size, is_main_process
 from torch import Tensor
 
-from lavis_hybridprompt.pipeline.answering import choose_device
-from lavis_hybridprompt.pipeline.recipe_settings import RunSettings
+from lavis_hybridprompt.store.answering import choose_device
+from lavis_hybridprompt.training.recipe_settings import RunSettings
 
 Value = TypeVar("Value")
 

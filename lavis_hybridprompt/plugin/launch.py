@@ -10,13 +10,13 @@ from lavis.common.registry import registry
 
 from lavis_hybridprompt.data.sample import draw_sample, sample_location
 from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.pipeline.few_shot import with_few_shot_defaults
-from lavis_hybridprompt.pipeline.recipe import Recipe
-from lavis_hybridprompt.pipeline.run_folder import Entry, Identity, RunFolder, job_id
 from lavis_hybridprompt.plugin.config import RecipeConfig
 from lavis_hybridprompt.plugin.distributed import from_main, gather, process_group
 from lavis_hybridprompt.plugin.models import PluginModel
 from lavis_hybridprompt.plugin.task import HybridVQATask
+from lavis_hybridprompt.store.run_folder import Entry, Identity, RunFolder, job_id
+from lavis_hybridprompt.training.few_shot import with_few_shot_defaults
+from lavis_hybridprompt.training.recipe import Recipe
 
 logger = logging.getLogger(__name__)
 

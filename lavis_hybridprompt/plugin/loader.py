@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
+from lavis_hybridprompt.data.batching import Batch
 from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.pipeline.batching import Batch
 from lavis_hybridprompt.plugin.builder import QuestionDataset
 from lavis_hybridprompt.plugin.interrupts import ignore_interrupts
 

@@ -12,16 +12,16 @@ from omegaconf import OmegaConf
 from torch import Tensor
 
 from lavis_hybridprompt.errors import InputError, did_you_mean
-from lavis_hybridprompt.modeling.adversarial import adversarial_losses
-from lavis_hybridprompt.modeling.batch import Label, Questions
-from lavis_hybridprompt.modeling.model import AnswerModel
-from lavis_hybridprompt.modeling.vocabulary import Vocabulary
-from lavis_hybridprompt.pipeline.features import run_encoder
-from lavis_hybridprompt.pipeline.labels import make_label
-from lavis_hybridprompt.pipeline.model_folder import StoredModel, check_unused, model_class, save_model
-from lavis_hybridprompt.pipeline.recipe import read_model_section
+from lavis_hybridprompt.models.adversarial import adversarial_losses
+from lavis_hybridprompt.models.batch import Label, Questions
+from lavis_hybridprompt.models.model import AnswerModel
+from lavis_hybridprompt.models.vocabulary import Vocabulary
 from lavis_hybridprompt.plugin.processors import ImageProcessor
 from lavis_hybridprompt.prompts.topics import Topics
+from lavis_hybridprompt.store.features import run_encoder
+from lavis_hybridprompt.store.model_folder import StoredModel, check_unused, model_class, save_model
+from lavis_hybridprompt.training.labels import make_label
+from lavis_hybridprompt.training.recipe import read_model_section
 
 _ZOO = Path(__file__).with_name("zoo")
 # What LAVIS's VQA task passes to steer a beam search or prune candidates. An exact search needs neither.

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.optim import AdamW, Optimizer
 
 from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.modeling.model import AnswerModel
-from lavis_hybridprompt.pipeline.recipe_settings import RunSettings
+from lavis_hybridprompt.models.model import AnswerModel
 from lavis_hybridprompt.plugin.distributed import add_up, collective, gather
+from lavis_hybridprompt.training.recipe_settings import RunSettings
 
 DEFAULT_RATES = {"adapters": 2e-3, "all": 5e-5, "prompts": 2e-3}
 

@@ -6,10 +6,10 @@ from lavis.common.registry import registry
 from lavis.processors.base_processor import BaseProcessor
 from torch import Tensor
 
+from lavis_hybridprompt.backbones import region_encoder
+from lavis_hybridprompt.backbones.images import Preprocessing
 from lavis_hybridprompt.data.images import load_image
-from lavis_hybridprompt.modeling import region_encoder
-from lavis_hybridprompt.modeling.images import Preprocessing
-from lavis_hybridprompt.pipeline.features import ImageLike
+from lavis_hybridprompt.store.features import ImageLike
 
 
 @registry.register_processor("hybrid_image")

@@ -11,10 +11,8 @@ from lavis.common.dist_utils import get_rank, get_world_size, is_main_process
 from lavis.common.registry import registry
 from lavis.runners.runner_base import RunnerBase
 
-from lavis_hybridprompt.modeling.confidence import UNCALIBRATED
-from lavis_hybridprompt.pipeline.batching import answering_batches
-from lavis_hybridprompt.pipeline.model_folder import StoredModel, save_model
-from lavis_hybridprompt.pipeline.run_folder import Entry, RunFolder
+from lavis_hybridprompt.answering.confidence import UNCALIBRATED
+from lavis_hybridprompt.data.batching import answering_batches
 from lavis_hybridprompt.plugin.config import RecipeConfig
 from lavis_hybridprompt.plugin.distributed import from_main
 from lavis_hybridprompt.plugin.loader import BatchLoader
@@ -22,6 +20,8 @@ from lavis_hybridprompt.plugin.models import PluginModel
 from lavis_hybridprompt.plugin.task import HybridVQATask
 from lavis_hybridprompt.plugin.training_loop import TrainingLoop
 from lavis_hybridprompt.reports.curves import draw_curves
+from lavis_hybridprompt.store.model_folder import StoredModel, save_model
+from lavis_hybridprompt.store.run_folder import Entry, RunFolder
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ import math
 from lavis.common.registry import registry
 from torch.optim import Optimizer
 
-from lavis_hybridprompt.pipeline.schedule import Schedule
+from lavis_hybridprompt.training.schedule import Schedule
 
 
 @registry.register_lr_scheduler("hybrid_warmup_cosine")

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from transformers import BertConfig, BertTokenizer
 from transformers.modeling_utils import no_init_weights
 
-from lavis_hybridprompt.modeling.backbones.renames import table
-from lavis_hybridprompt.modeling.checkpoint import Checkpoint, check_fit
+from lavis_hybridprompt.backbones.renames import table
+from lavis_hybridprompt.nn.checkpoint import Checkpoint, check_fit
 
 _VIT = {
     "embeddings.class_embedding": "cls_token",

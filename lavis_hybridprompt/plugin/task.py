@@ -13,30 +13,30 @@ from lavis.tasks.vqa import VQATask
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from lavis_hybridprompt.answering.ranking import SCORE_POOL
+from lavis_hybridprompt.data.batching import distinct_images
 from lavis_hybridprompt.data.images import file_digest
 from lavis_hybridprompt.data.predictions import write_predictions
 from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.data.splits import take_shots
 from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.modeling.batch import Answer, Label, Questions
-from lavis_hybridprompt.modeling.hybrid_prompt import HybridPrompt
-from lavis_hybridprompt.modeling.model import BackboneModel
-from lavis_hybridprompt.modeling.ranking import SCORE_POOL
-from lavis_hybridprompt.modeling.vocabulary import Vocabulary
-from lavis_hybridprompt.pipeline.answering import progress
-from lavis_hybridprompt.pipeline.batching import distinct_images
-from lavis_hybridprompt.pipeline.features import ImageLoader, detector_setting
-from lavis_hybridprompt.pipeline.labels import build_vocabulary, choose_topics, label_of
-from lavis_hybridprompt.pipeline.model_folder import WEIGHTS, model_class
-from lavis_hybridprompt.pipeline.recipe import DATASET
-from lavis_hybridprompt.pipeline.run_folder import Identity
-from lavis_hybridprompt.pipeline.training_data import TrainingData
+from lavis_hybridprompt.metrics import choose_metric, score
+from lavis_hybridprompt.models.batch import Answer, Label, Questions
+from lavis_hybridprompt.models.hybrid_prompt import HybridPrompt
+from lavis_hybridprompt.models.model import BackboneModel
+from lavis_hybridprompt.models.vocabulary import Vocabulary
 from lavis_hybridprompt.plugin.builder import QuestionBuilder, QuestionDataset
 from lavis_hybridprompt.plugin.config import RecipeConfig
 from lavis_hybridprompt.plugin.distributed import gather
 from lavis_hybridprompt.plugin.models import PluginModel
-from lavis_hybridprompt.plugin.scoring import choose_metric, score
 from lavis_hybridprompt.prompts.topics import Topics
+from lavis_hybridprompt.store.answering import progress
+from lavis_hybridprompt.store.features import ImageLoader, detector_setting
+from lavis_hybridprompt.store.model_folder import WEIGHTS, model_class
+from lavis_hybridprompt.store.run_folder import Identity
+from lavis_hybridprompt.training.data import TrainingData
+from lavis_hybridprompt.training.labels import build_vocabulary, choose_topics, label_of
+from lavis_hybridprompt.training.recipe import DATASET
 
 logger = logging.getLogger(__name__)
 Result = TypeVar("Result")

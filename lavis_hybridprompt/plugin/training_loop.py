@@ -13,17 +13,17 @@ from lavis.common.dist_utils import get_rank, get_world_size, is_main_process
 from lavis.common.registry import registry
 from torch import Tensor
 
-from lavis_hybridprompt.pipeline.answering import progress
-from lavis_hybridprompt.pipeline.batching import Step, training_steps
-from lavis_hybridprompt.pipeline.recipe_settings import RunSettings
-from lavis_hybridprompt.pipeline.run_folder import Entry, ResumeState, RunFolder
-from lavis_hybridprompt.pipeline.schedule import Schedule
+from lavis_hybridprompt.data.batching import Step, training_steps
 from lavis_hybridprompt.plugin.distributed import from_main, gather
 from lavis_hybridprompt.plugin.interrupts import deferred_interrupts
 from lavis_hybridprompt.plugin.loader import BatchLoader
 from lavis_hybridprompt.plugin.models import PluginModel
 from lavis_hybridprompt.plugin.optimization import Optimization
 from lavis_hybridprompt.plugin.task import HybridVQATask
+from lavis_hybridprompt.store.answering import progress
+from lavis_hybridprompt.store.run_folder import Entry, ResumeState, RunFolder
+from lavis_hybridprompt.training.recipe_settings import RunSettings
+from lavis_hybridprompt.training.schedule import Schedule
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lavis_hybridprompt.pipeline.explanation import RankedAnswer
+from lavis_hybridprompt.reports.explanation import RankedAnswer
 
 DECADES = 6
 """The global view's logarithmic axis runs from a probability of 1 down this many powers of ten."""

@@ -9,8 +9,8 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from lavis_hybridprompt.files import write_text
-from lavis_hybridprompt.pipeline.explanation import Explanation
 from lavis_hybridprompt.reports.distribution import DECADES, group_by_topic
+from lavis_hybridprompt.reports.explanation import Explanation
 from lavis_hybridprompt.reports.pictures import data_url, downscaled, heat_map, shades
 
 SLOT = re.compile(r"(\[(?:ANS|TOP|CLS|SEP|ENC|MASK|SOFT\d*|S\d+)\])")

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from lavis_hybridprompt.backbones.images import Preprocessing
 from lavis_hybridprompt.data import sample
-from lavis_hybridprompt.modeling.images import Preprocessing
-from lavis_hybridprompt.pipeline.recipe import Recipe
 from lavis_hybridprompt.plugin.processors import ImageProcessor
+from lavis_hybridprompt.training.recipe import Recipe
 
 pytest_plugins = ["user_fixtures"]
 

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 from lavis_hybridprompt.data.images import load_image
 from lavis_hybridprompt.data.regions import open_regions, write_store
-from lavis_hybridprompt.pipeline import region_store
+from lavis_hybridprompt.store import region_store
 
 pytest_plugins = ["user_fixtures"]
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from runs import copy_with_paths, succeed, train_command
 
-from lavis_hybridprompt.modeling.settings import HybridPromptSettings
-from lavis_hybridprompt.pipeline.model_folder import FORMAT
-from lavis_hybridprompt.pipeline.run_folder import job_id
+from lavis_hybridprompt.config import HybridPromptSettings
+from lavis_hybridprompt.store.model_folder import FORMAT
+from lavis_hybridprompt.store.run_folder import job_id
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))

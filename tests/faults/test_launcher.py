@@ -66,7 +66,7 @@ def test_two_nodes_need_no_shared_folder(launch):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
 def test_a_signal_to_the_launcher_saves_first(launch, number):
-    from lavis_hybridprompt.pipeline.run_folder import RunFolder
+    from lavis_hybridprompt.store.run_folder import RunFolder
 
     # 36 steps in the epoch, so that the signal arrives inside it.
     node, home = launch(0, 1, "run.max_epoch=9", "run.batch_size_train=1", "run.num_workers=1")

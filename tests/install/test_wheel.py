@@ -46,7 +46,7 @@ def test_the_wheel_holds_the_package_recipes_and_configs_and_nothing_else(unpack
 def test_an_installed_user_reads_and_extends_shipped_recipes(unpacked, tmp_path):
     (tmp_path / "mine.yaml").write_text("extends: projects/tcf.yaml\nrun: {seed: 5}\n")
     program = (
-        "from pathlib import Path; from lavis_hybridprompt.pipeline import recipe; print(recipe.__file__)\n"
+        "from pathlib import Path; from lavis_hybridprompt.training import recipe; print(recipe.__file__)\n"
         "for name in 'projects/vqav2/blip_vqa.yaml', 'mine.yaml':\n"
         "    print(recipe.or_shipped(name))\n"
         "for name in 'projects/hybridprompt.yaml', 'mine.yaml':\n"
@@ -62,7 +62,7 @@ def test_an_installed_user_reads_and_extends_shipped_recipes(unpacked, tmp_path)
 
 
 def test_a_users_file_wins_over_a_shipped_one(tmp_path):
-    from lavis_hybridprompt.pipeline.shipped import or_shipped
+    from lavis_hybridprompt.training.shipped import or_shipped
 
     assert or_shipped("configs/sample.yaml", tmp_path).samefile(CHECKOUT / "configs" / "sample.yaml")
     assert or_shipped("setup.cfg", tmp_path) == tmp_path / "setup.cfg"

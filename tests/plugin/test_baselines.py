@@ -18,11 +18,10 @@ from small_models import (
 from tiny import VOCABULARY
 from transformers import BertTokenizer
 
+from lavis_hybridprompt.config import AdversarialSettings
 from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.modeling.adversarial import adversarial_losses
-from lavis_hybridprompt.modeling.settings import AdversarialSettings
-from lavis_hybridprompt.modeling.vocabulary import Vocabulary
-from lavis_hybridprompt.pipeline.model_folder import StoredModel, save_model
+from lavis_hybridprompt.models.adversarial import adversarial_losses
+from lavis_hybridprompt.models.vocabulary import Vocabulary
 from lavis_hybridprompt.plugin.baselines import (
     BlipBaseline,
     BlipSettings,
@@ -30,6 +29,7 @@ from lavis_hybridprompt.plugin.baselines import (
     RegisteredSettings,
     StockModel,
 )
+from lavis_hybridprompt.store.model_folder import StoredModel, save_model
 
 RIGHT = ["red", "yes", "2"]
 

@@ -3,12 +3,12 @@ import math
 import pytest
 import torch
 
+from lavis_hybridprompt.config import HybridPromptSettings
 from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.modeling.hybrid_prompt import HybridPrompt
-from lavis_hybridprompt.modeling.settings import HybridPromptSettings
-from lavis_hybridprompt.modeling.vocabulary import Vocabulary
-from lavis_hybridprompt.pipeline.recipe_settings import RunSettings
+from lavis_hybridprompt.models.hybrid_prompt import HybridPrompt
+from lavis_hybridprompt.models.vocabulary import Vocabulary
 from lavis_hybridprompt.plugin.optimization import Optimization
+from lavis_hybridprompt.training.recipe_settings import RunSettings
 
 
 @pytest.fixture

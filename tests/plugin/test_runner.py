@@ -12,9 +12,9 @@ from runs import models
 from safetensors.torch import load_file
 
 from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.pipeline.recipe import Recipe
 from lavis_hybridprompt.plugin.launch import run_recipe
 from lavis_hybridprompt.plugin.task import HybridVQATask
+from lavis_hybridprompt.training.recipe import Recipe
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lavis_hybridprompt.pipeline.schedule import Schedule
 from lavis_hybridprompt.plugin.scheduler import WarmupCosine
+from lavis_hybridprompt.training.schedule import Schedule
 
 
 def rates(schedule, start=0, **options):

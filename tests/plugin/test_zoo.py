@@ -14,7 +14,7 @@ pytest_plugins = ["user_fixtures"]
 OURS = "lavis_hybridprompt"
 ORDERS = [
     *(f"{OURS} {name}" for name in ("lavis", "lavis.models", "lavis.runners", "lavis.common.config")),
-    *(f"lavis.tasks {OURS}{name}" for name in ("", ".plugin.models", ".pipeline.recipe", ".api.comparison")),
+    *(f"lavis.tasks {OURS}{name}" for name in ("", ".plugin.models", ".training.recipe", ".api.comparison")),
     *(f"{OURS}.{name}" for name in ("plugin.scoring", "plugin.launch", "api.contenders")),
 ]
 # Each order gets a fork in which only the dependencies of both packages are loaded already.

@@ -1,5 +1,5 @@
-from lavis_hybridprompt.pipeline.explanation import RankedAnswer
 from lavis_hybridprompt.reports.distribution import group_by_topic
+from lavis_hybridprompt.reports.explanation import RankedAnswer
 
 
 def test_topics_and_answers_are_ranked_and_dots_sit_on_a_logarithmic_axis():

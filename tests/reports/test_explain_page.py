@@ -4,8 +4,8 @@ import pytest
 from browser import open_page
 from PIL import Image
 
-from lavis_hybridprompt.pipeline.explanation import AttentionView, Explanation, RankedAnswer
 from lavis_hybridprompt.reports.explain_page import write_explain_page
+from lavis_hybridprompt.reports.explanation import AttentionView, Explanation, RankedAnswer
 
 TEMPLATE = "the cat is [ANS] which is a color such as red blue tan and we can notice that [SOFT1] [SOFT2]"
 TOKENS = ["[CLS]", *TEMPLATE.split(), "[SEP]"]

@@ -145,7 +145,7 @@ def soak(command_for, folder, kills, seed=0):
 
     After each kill every saved model must open, and each run must end as an unbroken one does.
     """
-    from lavis_hybridprompt.pipeline.model_folder import StoredModel
+    from lavis_hybridprompt.store.model_folder import StoredModel
 
     rng, unbroken = random.Random(seed), Process(command_for(folder / "unbroken"))
     unbroken.wait_for("Run folder")

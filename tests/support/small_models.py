@@ -2,12 +2,12 @@
 
 import torch
 
-from lavis_hybridprompt.modeling.batch import Label, Questions
-from lavis_hybridprompt.modeling.hybrid_prompt import HybridPrompt
-from lavis_hybridprompt.modeling.images import Visual
-from lavis_hybridprompt.modeling.settings import HybridPromptSettings, TCFSettings
-from lavis_hybridprompt.modeling.tcf import TCF
-from lavis_hybridprompt.modeling.vocabulary import Vocabulary
+from lavis_hybridprompt.backbones.images import Visual
+from lavis_hybridprompt.config import HybridPromptSettings, TCFSettings
+from lavis_hybridprompt.models.batch import Label, Questions
+from lavis_hybridprompt.models.hybrid_prompt import HybridPrompt
+from lavis_hybridprompt.models.tcf import TCF
+from lavis_hybridprompt.models.vocabulary import Vocabulary
 
 ANSWERS = ("yes", "no", "red", "blue", "2", "cat", "left", "fire", "fire hydrant", "fire truck")
 TEXTS = ("What color is the square?", "Is there a cat in the picture?", "How many dogs are there?")

@@ -106,7 +106,7 @@ def write_rows(tmp_path):
 @pytest.fixture
 def tiny_defaults(monkeypatch, tiny_blip, tiny_bert, tiny_detector):
     """The default weights' names lead to tiny ones, and no other name reaches the hub."""
-    from lavis_hybridprompt.modeling.checkpoint import Checkpoint
+    from lavis_hybridprompt.nn.checkpoint import Checkpoint
 
     find = Checkpoint.find
     tiny = {
@@ -115,4 +115,4 @@ def tiny_defaults(monkeypatch, tiny_blip, tiny_bert, tiny_detector):
         "facebook/detr-resnet-50": tiny_detector,
     }
     monkeypatch.setattr(Checkpoint, "find", lambda source: find(str(tiny.get(source, source))))
-    monkeypatch.setattr("lavis_hybridprompt.modeling.checkpoint.hub_folder", None)
+    monkeypatch.setattr("lavis_hybridprompt.nn.checkpoint.hub_folder", None)

@@ -1,0 +1,1 @@
+"""The ensemble, its experts, search and calibration."""

@@ -1,0 +1,39 @@
+"""ALBEF, from its pretraining checkpoint as LAVIS stores it."""
+
+from lavis_hybridprompt.backbones import renames
+from lavis_hybridprompt.backbones.cross import CrossBackbone
+from lavis_hybridprompt.backbones.images import VisionTransformer
+from lavis_hybridprompt.config import ModelSettings
+from lavis_hybridprompt.nn.checkpoint import Checkpoint, load_frozen
+
+_VIT = {"cls_token": "class_token", "pos_embed": "positions", "patch_embed.proj": "patches", "norm": "norm"}
+_VIT_LAYER = {
+    "attn.qkv": "attention.qkv",
+    "attn.proj": "attention.output",
+    "norm1": "attention_norm",
+    "mlp.fc1": "expand",
+    "mlp.fc2": "contract",
+    "norm2": "mlp_norm",
+}
+_RENAMES = [
+    # Momentum copies, queues and the contrastive and matching heads serve only pretraining.
+    (r"\w+_m\.|\w*queue\w*$|temp$|(vision|text)_proj\.|itm_head\.", None),
+    *renames.table(r"visual_encoder\.", "vision.", _VIT),
+    *renames.table(r"visual_encoder\.blocks\.(\d+)\.", r"vision.stack.layers.\1.", _VIT_LAYER),
+    *renames.bert(r"text_encoder\.bert\."),
+    *renames.mlm_head(r"text_encoder\."),
+]
+
+
+class AlbefBackbone(CrossBackbone):
+    """The lower half of the layers reads text alone: those are the ones without cross-attention."""
+
+    def __init__(self, checkpoint: Checkpoint, settings: ModelSettings) -> None:
+        tensors = checkpoint.renamed(_RENAMES)
+        renames.split_vit_tensors(tensors)
+        heads = checkpoint.config.get("num_attention_heads")
+        super().__init__(checkpoint, tensors, heads)
+        self.vision = VisionTransformer(tensors, checkpoint.source, heads)
+        load_frozen(self, tensors, checkpoint.file)
+        if settings.image_size:
+            self.vision.resize(settings.image_size)

@@ -1,0 +1,99 @@
+"""What a model sees of an image, and the encoders that make it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor, nn
+
+from lavis_hybridprompt.nn.attention import AttentionLayout
+from lavis_hybridprompt.nn.linear import Linear, unloaded
+from lavis_hybridprompt.nn.transformer import Stack
+
+
+@dataclass(frozen=True)
+class Visual:
+    features: Tensor
+    """[R, width]: a ViT's class token and patches, or a detector's regions."""
+    boxes: Tensor | None = None
+    """[R, 4] corners between 0 and 1, for regions."""
+    tags: tuple[str, ...] = ()
+
+    def to(self, device: torch.device) -> "Visual":
+        boxes = None if self.boxes is None else self.boxes.to(device)
+        return replace(self, features=self.features.to(device), boxes=boxes)
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """A square resize and nothing else: flips and crops contradict answers about sides and counts."""
+
+    size: int
+    mean: tuple[float, ...] = (0.48145466, 0.4578275, 0.40821073)
+    std: tuple[float, ...] = (0.26862954, 0.26130258, 0.27577711)
+
+    def __call__(self, image: Image.Image) -> Tensor:
+        """An RGB image gives [3, size, size]."""
+        resized = np.asarray(image.resize((self.size, self.size), Image.Resampling.BICUBIC))
+        pixels = np.ascontiguousarray(resized.transpose(2, 0, 1), dtype=np.float32) / 255
+        mean, std = (np.array(values, np.float32)[:, None, None] for values in (self.mean, self.std))
+        return torch.from_numpy((pixels - mean) / std)
+
+
+class ImageEncoder(nn.Module):
+    preprocessing: Preprocessing
+    source: str
+    """Names the weights exactly."""
+
+    @property
+    def identity(self) -> str | None:
+        """Everything that the features depend on; None while training changes them."""
+        raise NotImplementedError
+
+    def forward(self, pixels: Tensor) -> list[Visual]:
+        """One result for each of [N, 3, size, size] images."""
+        raise NotImplementedError
+
+
+class VisionTransformer(ImageEncoder):
+    def __init__(self, tensors: Mapping[str, Tensor], source: str, heads: int | None) -> None:
+        super().__init__()
+        _, tokens, width = tensors["vision.positions"].shape
+        self.patch_size = round((tensors["vision.patches.weight"].shape[1] / 3) ** 0.5)
+        self.preprocessing = Preprocessing(round((tokens - 1) ** 0.5) * self.patch_size)
+        self.source = source
+        self.patches = Linear(3 * self.patch_size**2, width)
+        self.class_token, self.positions = unloaded(1, 1, width), unloaded(1, tokens, width)
+        self.stack = Stack.shaped_like(tensors, "vision.stack", heads, vision=True)
+        self.norm = nn.LayerNorm(width, 1e-6)
+
+    @property
+    def identity(self) -> str | None:
+        if self.positions.requires_grad:
+            return None
+        return f"vit {self.source} {self.preprocessing} {self.patches.dtype} {self.positions.device.type}"
+
+    def resize(self, size: int) -> None:
+        """Interpolate the position table for images of another size."""
+        old, new = self.preprocessing.size // self.patch_size, size // self.patch_size
+        grid = self.positions[:, 1:].unflatten(1, (old, old)).permute(0, 3, 1, 2)
+        grid = F.interpolate(grid, (new, new), mode="bicubic", align_corners=False)
+        table = torch.cat([self.positions[:, :1], grid.flatten(2).transpose(1, 2)], 1)
+        self.positions = nn.Parameter(table, requires_grad=False)
+        self.preprocessing = Preprocessing(new * self.patch_size)
+
+    def forward(self, pixels: Tensor) -> list[Visual]:
+        # One image's activations fit the CPU's cache; an accelerator wants them all at once.
+        groups = pixels.split(1) if self.positions.device.type == "cpu" else [pixels]
+        return [Visual(features) for group in groups for features in self._encode(group)]
+
+    def _encode(self, pixels: Tensor) -> Tensor:
+        count, tokens, side = len(pixels), self.positions.shape[1], self.patch_size
+        grid = pixels.to(self.positions.device).unfold(2, side, side).unfold(3, side, side)
+        patches = self.patches(grid.permute(0, 2, 3, 1, 4, 5).reshape(-1, 3 * side**2))
+        x = torch.cat([self.class_token.expand(count, 1, -1), patches.unflatten(0, (count, -1))], 1)
+        x = self.stack((x + self.positions).flatten(0, 1), AttentionLayout.within([tokens] * count))
+        return self.norm(x).to(self.patches.dtype).unflatten(0, (count, tokens))

@@ -1,1 +1,0 @@
-"""Torch only: the transformer, backbones, the two methods, their losses and the answer search."""

@@ -1,1 +1,0 @@
-"""Joins models to files, without LAVIS: model folders, image features, answering."""

@@ -1,0 +1,88 @@
+"""Frozen image features on disk. An entry is only ever a copy of what the encoder would give."""
+
+import hashlib
+import json
+import os
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+
+from lavis_hybridprompt.backbones.images import Visual
+from lavis_hybridprompt.errors import InputError
+from lavis_hybridprompt.files import cache_folder
+from lavis_hybridprompt.store.tensor_files import read_checked, write_tensors
+
+DEFAULT_GB = 20.0
+_VERSION = 1
+"""Raise it when decoding or an encoder's arithmetic changes."""
+_SPARE_DISK_BYTES = 5 << 30
+_HEADER_BYTES = 512
+
+
+class FeatureCache:
+    """Keyed by the image's content and the encoder's identity, and bounded in size.
+
+    Room is made only from entries that this run has not used. Epochs read their images in a cycle,
+    so evicting the run's own entries would turn every read into a miss.
+    """
+
+    def __init__(self, identity: str, limit_gb: float = DEFAULT_GB) -> None:
+        self._folder = cache_folder() / "features"
+        self._identity = f"{_VERSION} torch {torch.__version__} {identity}"
+        self._limit = int(limit_gb * 1e9)
+        self._opened = time.time() - 1  # file times are coarser than the clock
+        self._size = 0
+        self._oldest_last: list[tuple[float, int, Path]] = []
+        self._until_recount = 0
+
+    def get(self, digest: str) -> Visual | None:
+        path = self._path(digest)
+        try:
+            tensors, metadata = read_checked(path)
+        except InputError:
+            return None
+        with suppress(OSError):
+            os.utime(path)
+        return Visual(tensors["features"], tensors.get("boxes"), tuple(json.loads(metadata["tags"])))
+
+    def put(self, digest: str, visual: Visual) -> None:
+        """A full or read-only disk only makes the run slower."""
+        tensors = {"features": visual.features} | ({} if visual.boxes is None else {"boxes": visual.boxes})
+        metadata = {"tags": json.dumps(visual.tags)}
+        size = sum(tensor.nbytes for tensor in tensors.values()) + 2 * len(metadata["tags"]) + _HEADER_BYTES
+        with suppress(OSError):
+            if self._make_room(size):
+                write_tensors(self._path(digest), tensors, metadata, durable=False)
+
+    def _path(self, digest: str) -> Path:
+        return self._folder / hashlib.sha256(f"{self._identity} {digest}".encode()).hexdigest()[:40]
+
+    def _make_room(self, needed: int) -> bool:
+        if self._until_recount <= 0:
+            self._count()
+        while self._size + needed > self._limit and self._oldest_last:
+            _, size, path = self._oldest_last.pop()
+            with suppress(FileNotFoundError):
+                if path.stat().st_mtime < self._opened:
+                    path.unlink()
+                    self._size -= size
+        if self._size + needed > self._limit or shutil.disk_usage(self._folder).free < _SPARE_DISK_BYTES:
+            return False
+        self._size += needed
+        self._until_recount -= needed
+        return True
+
+    def _count(self) -> None:
+        """Other processes write here too, so it is counted again after each fiftieth of the limit."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        entries = []
+        for path in self._folder.iterdir():
+            with suppress(FileNotFoundError):
+                status = path.stat()
+                entries.append((status.st_mtime, status.st_size, path))
+        self._oldest_last = sorted(entries, reverse=True)
+        self._size = sum(size for _, size, _ in entries)
+        self._until_recount = self._limit // 50

@@ -1,0 +1,71 @@
+"""Making a region store: from images with our detector, or from another detector's files."""
+
+import hashlib
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from lavis_hybridprompt.backbones.region_encoder import RegionEncoder
+from lavis_hybridprompt.config import TCFSettings
+from lavis_hybridprompt.data.images import check_image_files, load_image
+from lavis_hybridprompt.data.regions import Regions, RegionSource, write_store
+from lavis_hybridprompt.data.regions.names import IMAGE_SUFFIX
+from lavis_hybridprompt.data.regions.store import StoreReader, refuse_existing
+from lavis_hybridprompt.errors import InputError
+from lavis_hybridprompt.store.answering import choose_device, progress
+
+_IMAGES_PER_PART = 100
+
+
+def holds_images(source: Path) -> bool:
+    """False for feature files, and for a folder of them."""
+    return not any(source.rglob("*.npy")) if source.is_dir() else bool(IMAGE_SUFFIX.search(source.name))
+
+
+def extract_regions(images: Path, store: Path, detector: str | None, device: str) -> int:
+    refuse_existing(store)
+    root = images if images.is_dir() else images.parent
+    found = sorted(images.rglob("*")) if images.is_dir() else [images]
+    paths = [path for path in found if IMAGE_SUFFIX.search(path.name) and _is_shown(path.relative_to(root))]
+    if not paths:
+        raise InputError(f"{images} holds no images.")
+    digests = check_image_files(dict.fromkeys(map(str, paths), ""))
+    encoder = RegionEncoder(detector or TCFSettings().detector, "auto").to(choose_device(device))
+
+    def detect(path: Path) -> tuple[str, Regions]:
+        (visual,) = encoder(encoder.preprocessing(load_image(path))[None])
+        assert visual.boxes is not None
+        regions = Regions(visual.features.cpu().numpy(), visual.boxes.cpu().numpy(), visual.tags)
+        return path.relative_to(root).as_posix(), regions
+
+    # This can take hours, so finished parts are kept until the store is whole. Each is named by its content.
+    folder, parts = store.absolute().with_name(f".{store.name}.parts"), []
+    with progress(len(paths), "Detecting", unit="image") as bar:
+        for start in range(0, len(paths), _IMAGES_PER_PART):
+            group = paths[start : start + _IMAGES_PER_PART]
+            content = encoder.identity, [(path.relative_to(root), digests[str(path)]) for path in group]
+            parts.append(folder / hashlib.sha256(repr(content).encode()).hexdigest())
+            if not parts[-1].exists():
+                write_store(parts[-1], encoder.source, map(detect, group))
+            bar.update(len(group))
+    joined = ((key, part.read(key)) for part in map(StoreReader, parts) for key in part.places())
+    count = write_store(store, encoder.source, joined)
+    shutil.rmtree(folder)
+    return count
+
+
+def _is_shown(path: Path) -> bool:
+    """Hidden files and folders hold thumbnails and notebooks' copies."""
+    return not any(part.startswith(".") for part in path.parts)
+
+
+def convert_regions(source: RegionSource, store: Path) -> int:
+    keys = source.keys()
+
+    def converted() -> Iterator[tuple[str, Regions]]:
+        with progress(len(keys), "Converting", unit="image") as bar:
+            for key in keys:
+                yield key, source.get(key)
+                bar.update()
+
+    return write_store(store, source.detector, converted())

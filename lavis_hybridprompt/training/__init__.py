@@ -1,0 +1,1 @@
+"""The one trainer: data, steps, optimizer and processes."""

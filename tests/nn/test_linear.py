@@ -1,0 +1,67 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from lavis_hybridprompt.nn.linear import Linear
+
+X = torch.randn(5, 16, generator=torch.Generator().manual_seed(0))
+TOLERANCES = {"float32": 1e-5, "bfloat16": 0.1}
+
+
+@pytest.fixture(params=[(tune, p) for tune in ("adapter", "weight") for p in TOLERANCES], ids=str)
+def layer(request):
+    torch.manual_seed(0)
+    layer = Linear(16, 8, gelu=True).initialise(0.2, 0.1)
+    tune, layer.precision = request.param
+    if tune == "adapter":
+        layer.requires_grad_(False).add_adapter(2)
+        torch.nn.init.normal_(layer.up, std=0.3)
+    return layer
+
+
+def assert_is_current(layer):
+    weight = layer.weight if layer.up is None else layer.weight + layer.up @ layer.down
+    expected = F.gelu(X @ weight.T + layer.bias)
+    torch.testing.assert_close(layer(X).float(), expected, atol=TOLERANCES[layer.precision], rtol=0.02)
+
+
+def test_training_and_inference_give_the_same_product(layer):
+    assert_is_current(layer.train())
+    with torch.no_grad():
+        assert_is_current(layer.eval())
+
+
+def test_a_new_adapter_changes_nothing():
+    layer = Linear(16, 8).initialise()
+    before = layer(X)
+    layer.add_adapter(4)
+    assert layer(X).equal(before)
+
+
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize("training", [False, True])
+def test_no_prepared_weight_survives_an_optimizer_step(layer, fused, training):
+    optimizer = torch.optim.AdamW([p for p in layer.parameters() if p.requires_grad], 0.2, fused=fused)
+    for _ in range(2):
+        with torch.no_grad():
+            assert_is_current(layer.eval())
+        layer.train(training)(X).float().sum().backward()
+        optimizer.step()
+    with torch.no_grad():
+        assert_is_current(layer.eval())
+
+
+@pytest.mark.parametrize("assign", [False, True])
+@torch.no_grad()
+def test_no_prepared_weight_survives_loading(layer, assign):
+    assert_is_current(layer.eval())
+    for name in layer.state_dict():
+        layer.load_state_dict({name: -2 * layer.state_dict()[name]}, strict=False, assign=assign)
+        assert_is_current(layer)
+
+
+def test_a_layer_trains_after_answering_in_inference_mode(layer):
+    with torch.inference_mode():
+        layer.eval()(X)
+    layer.train()(X.clone().requires_grad_()).float().sum().backward()
+    assert all(p.grad.any() for p in layer.parameters() if p.requires_grad)
