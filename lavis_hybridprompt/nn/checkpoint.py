@@ -17,7 +17,7 @@ from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.nn.mapping import map_safetensors
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
-_SIDE_FILES = ("config.json", "vocab.txt")
+_SIDE_FILES = ("config.json", "vocab.txt", "tokenizer.json")
 _HUB_NAME = re.compile(r"[\w-][\w.-]*(/[\w.-]+)?")
 _WEIGHT_SUFFIXES = (".bin", ".pt", ".pth", ".safetensors")
 
