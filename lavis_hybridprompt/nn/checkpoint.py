@@ -1,24 +1,24 @@
 """Finding, reading and renaming pretrained weights. Nothing here runs code from a file."""
 
-import hashlib
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from lavis_hybridprompt.errors import InputError
+from lavis_hybridprompt.nn.checksums import DIGITS, SIDE_FILES, checksum, is_damaged
 from lavis_hybridprompt.nn.mapping import map_safetensors
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
-_SIDE_FILES = ("config.json", "vocab.txt", "tokenizer.json")
 _HUB_NAME = re.compile(r"[\w-][\w.-]*(/[\w.-]+)?")
+_COMMIT_DIGITS = 40
 _WEIGHT_SUFFIXES = (".bin", ".pt", ".pth", ".safetensors")
 
 Renames = Sequence[tuple[str, str | None]]
@@ -29,25 +29,31 @@ Renames = Sequence[tuple[str, str | None]]
 class Checkpoint:
     file: Path
     source: str
-    """`name@revision` for the hub or `path@digest` for local weights; `find` accepts it again."""
+    """`name@revision` for the hub or `path@checksum` for local weights; `find` accepts it again."""
 
     @classmethod
     def find(cls, source: str) -> "Checkpoint":
-        name, revision = split_source(source)
+        name, pin = split_source(source)
+        if _on_hub(name, pin):
+            folder = hub_folder(name, pin, (*SIDE_FILES, WEIGHT_FILES[0]))
+            return cls(folder / WEIGHT_FILES[0], f"{name}@{folder.name}")
         path = Path(name).expanduser()
         if not path.exists():
-            if not _HUB_NAME.fullmatch(name) or name.endswith(_WEIGHT_SUFFIXES):
-                raise InputError(f"{name}: no such weights. Set model.weights to a local copy or a hub name.")
-            folder = hub_folder(name, revision, (*_SIDE_FILES, WEIGHT_FILES[0]))
-            return cls(folder / WEIGHT_FILES[0], f"{name}@{folder.name}")
-        files = [path] if path.is_file() else [path / n for n in WEIGHT_FILES if (path / n).is_file()]
-        if not files:
+            raise InputError(f"{name}: no such weights. Set model.weights to a local copy or a hub name.")
+        file = _weights_in(path)
+        if file is None:
             raise InputError(f"{path} holds neither {' nor '.join(WEIGHT_FILES)}.")
-        status = files[0].stat()
-        digest = _digest(files[0].resolve(), status.st_size, status.st_mtime_ns)
-        if revision and revision != digest:
-            raise InputError(f"{files[0]} is not the file that this model was trained from.")
-        return cls(files[0], f"{path.resolve()}@{digest}")
+        if damaged := _damaged(file.parent, SIDE_FILES):
+            raise InputError(f"{damaged[0]} is damaged. Copy or download it again.")
+        found = checksum(file)
+        if pin and not found.startswith(pin[:DIGITS]):
+            raise InputError(f"{file} is not the file that this model was trained from.")
+        if pin and not found.startswith(pin):
+            raise InputError(
+                f"One of {', '.join(SIDE_FILES)} in {file.parent} was changed, added or removed "
+                "since this model was trained. Restore the folder as it was."
+            )
+        return cls(file, f"{path.resolve()}@{pin or found}")
 
     @property
     def config(self) -> dict[str, Any]:
@@ -104,21 +110,49 @@ def split_source(source: str) -> tuple[str, str | None]:
     return (pinned[1], pinned[2]) if pinned else (source, None)
 
 
+def same_weights(a: str, b: str) -> bool:
+    """Whether two sources have the same content, wherever it lies. Nothing is downloaded."""
+    if a == b:
+        return True
+    first, second = _checksum_of(a), _checksum_of(b)
+    return bool(first and second and (first.startswith(second) or second.startswith(first)))
+
+
+def relocated(source: str, old_home: Path | None, new_home: Path) -> str:
+    """Where a run's local weights lie, now that it is in `new_home`; `source` if they are not found."""
+    name, pin = split_source(source)
+    if not pin or _on_hub(name, pin):
+        return source
+    # Weights with changed side files come second, so that `find` can say what is wrong with them.
+    for wanted in (pin, pin[:DIGITS]):
+        for place in _places(name, old_home, new_home.resolve()):
+            with suppress(OSError):
+                if (file := _weights_in(place)) and checksum(file).startswith(wanted):
+                    return f"{place.resolve()}@{pin}"
+    return source
+
+
 def hub_folder(name: str, revision: str | None, files: Sequence[str]) -> Path:
-    """A hub snapshot whose last listed file exists. A cached one is used without the network."""
+    """A hub snapshot whose last listed file exists. A sound, cached one is used without the network."""
     import huggingface_hub
 
-    cached = huggingface_hub.try_to_load_from_cache(name, files[-1], revision=revision)
-    if isinstance(cached, str) and Path(cached).with_name(files[0]).is_file():
-        return Path(cached).parent
+    folder = _cached_snapshot(name, revision, files)
     try:
-        folder = Path(huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=list(files)))
-        (folder / files[-1]).stat()
+        if folder is None:
+            folder = Path(
+                huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=list(files))
+            )
+            (folder / files[-1]).stat()
     except Exception as error:  # the hub's client raises many unrelated types
         raise InputError(
             f"{name} is no local path, and its {files[-1]} could not be fetched from the Hugging Face hub "
             f"({type(error).__name__}). Check the name and the network, or give the path of a local copy."
         ) from error
+    for path in _damaged(folder, files):
+        with suppress(Exception):
+            huggingface_hub.hf_hub_download(name, path.name, revision=folder.name, force_download=True)
+        if _damaged(folder, [path.name]):
+            raise InputError(f"{path} is damaged, and could not be fetched again. Check the network.")
     return folder
 
 
@@ -141,10 +175,50 @@ def load_frozen(module: nn.Module, tensors: Mapping[str, Tensor], origin: object
     module.load_state_dict(tensors, assign=True)
 
 
-@cache
-def _digest(path: Path, size: int, modified: int) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    return digest.hexdigest()[:16]
+def _on_hub(name: str, pin: str | None) -> bool:
+    if not _HUB_NAME.fullmatch(name) or name.endswith(_WEIGHT_SUFFIXES):
+        return False
+    return len(pin) == _COMMIT_DIGITS if pin else not Path(name).exists()
+
+
+def _weights_in(path: Path) -> Path | None:
+    return next(filter(Path.is_file, [path, *(path / name for name in WEIGHT_FILES)]), None)
+
+
+def _damaged(folder: Path, files: Sequence[str]) -> list[Path]:
+    paths = (folder / name for name in files if not name.endswith(_WEIGHT_SUFFIXES))
+    return [path for path in paths if path.is_file() and is_damaged(path)]
+
+
+def _cached_snapshot(name: str, revision: str | None, files: Sequence[str]) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    with suppress(ValueError):  # a name that the hub does not allow
+        cached = try_to_load_from_cache(name, files[-1], revision=revision)
+        if isinstance(cached, str) and Path(cached).with_name(files[0]).is_file():
+            return Path(cached).parent
+    return None
+
+
+def _checksum_of(source: str) -> str | None:
+    name, pin = split_source(source)
+    if _on_hub(name, pin):
+        folder = _cached_snapshot(name, pin, WEIGHT_FILES[:1])
+    elif pin:
+        return pin
+    else:
+        folder = Path(name).expanduser()
+    file = _weights_in(folder) if folder else None
+    return checksum(file) if file else None
+
+
+def _places(name: str, old_home: Path | None, new_home: Path) -> Iterator[Path]:
+    """The stored path, the same place as seen from the run, then each ending of the path near the run."""
+    yield Path(name)
+    if old_home is not None:
+        with suppress(ValueError):  # on Windows, no relative path leads to another drive
+            yield Path(os.path.normpath(new_home / os.path.relpath(name, old_home)))
+    parts = PureWindowsPath(name).parts[1:]  # splits at either kind of slash
+    for folder in (new_home, *new_home.parents):
+        for start in range(len(parts)):
+            yield folder.joinpath(*parts[start:])

@@ -1,3 +1,4 @@
+import hashlib
 import os
 import shutil
 
@@ -7,7 +8,7 @@ from safetensors.torch import load_file, save_file
 from small_models import STORED_REGIONS, hybrid_prompt, tcf
 
 from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.nn.checkpoint import Checkpoint
+from lavis_hybridprompt.nn.checkpoint import Checkpoint, relocated, same_weights
 
 LAYER = "bert.encoder.layer.1"
 
@@ -145,3 +146,82 @@ def test_a_model_names_its_weights_exactly_and_refuses_changed_ones(folder):
     rewrite(folder, lambda tensors: tensors[f"{LAYER}.output.dense.bias"].add_(1))
     with pytest.raises(InputError, match="not the file that this model was trained from"):
         tcf(pinned)
+
+
+def pin(path):
+    return Checkpoint.find(str(path)).source
+
+
+def pinned_as_formerly(folder):
+    return f"{folder}@{hashlib.sha256((folder / 'model.safetensors').read_bytes()).hexdigest()[:16]}"
+
+
+@pytest.mark.parametrize("name", ["config.json", "vocab.txt", "tokenizer.json"])
+def test_a_changed_side_file_is_refused(folder, name):
+    (folder / "tokenizer.json").write_text('{"version": "1.0"}')
+    pinned = pin(folder)
+    (folder / name).write_text((folder / name).read_text().replace("1", "2"))
+    with pytest.raises(InputError, match="changed, added or removed"):
+        Checkpoint.find(pinned)
+    assert not same_weights(pinned, pin(folder))
+
+
+@pytest.mark.parametrize("source", [str, pin, pinned_as_formerly])
+def test_a_half_zeroed_vocabulary_is_named(folder, source):
+    named, words = source(folder), (folder / "vocab.txt").read_bytes()
+    (folder / "vocab.txt").write_bytes(words[: len(words) // 2].ljust(len(words), b"\0"))
+    with pytest.raises(InputError, match=r"vocab\.txt is damaged"):
+        tcf(named)
+
+
+def test_windows_line_ends_change_nothing(folder):
+    pinned, words = pin(folder), tcf(folder).backbone.tokenizer.encode("what color")
+    (folder / "vocab.txt").write_bytes((folder / "vocab.txt").read_bytes().replace(b"\n", b"\r\n"))
+    assert tcf(pinned).backbone.tokenizer.encode("what color") == words
+
+
+def test_a_source_that_pins_the_weights_alone_is_still_found(folder):
+    former = pinned_as_formerly(folder)
+    assert pin(former) == former
+    rewrite(folder, lambda tensors: tensors[f"{LAYER}.output.dense.bias"].add_(1))
+    with pytest.raises(InputError, match="not the file that this model was trained from"):
+        Checkpoint.find(former)
+
+
+def test_weights_are_the_same_wherever_they_lie_and_however_they_are_pinned(folder, tiny_bert, tiny_blip):
+    same = [pin(folder), pin(tiny_bert), pinned_as_formerly(folder), str(tiny_bert)]
+    shutil.rmtree(folder)
+    assert all(same_weights(a, b) for a in same for b in same)
+    others = [pin(tiny_blip), pinned_as_formerly(tiny_blip), str(folder), "file:butd", "no/such@" + "0" * 40]
+    assert not any(same_weights(a, b) or same_weights(b, a) for a in same for b in others)
+
+
+@pytest.mark.parametrize("source", [pin, pinned_as_formerly])
+@pytest.mark.parametrize("knows_home", [True, False])
+@pytest.mark.parametrize("place", ["models/bert", "runs/one/bert", "bert/model.safetensors"])
+def test_weights_that_moved_with_their_run_are_found(tiny_bert, tmp_path, place, knows_home, source):
+    old, new = tmp_path / "old", tmp_path / "disk" / "new"
+    copy = shutil.copytree(tiny_bert, old / place.removesuffix("/model.safetensors"))
+    digest = source(copy).rpartition("@")[2]
+    new.parent.mkdir()
+    old.rename(new)
+    found = relocated(f"{old / place}@{digest}", old / "runs/one" if knows_home else None, new / "runs/one")
+    assert found == pin(found) == f"{new / place}@{digest}"
+
+
+def test_a_run_from_windows_finds_its_weights(folder, tmp_path):
+    digest = pin(folder).rpartition("@")[2]
+    assert relocated(rf"C:\work\weights@{digest}", None, tmp_path / "run") == pin(folder)
+
+
+def test_other_weights_of_the_same_name_are_passed_over(folder, tiny_blip, tmp_path):
+    stored = pin(folder).replace(str(tmp_path), str(tmp_path / "gone"))
+    shutil.copytree(tiny_blip, tmp_path / "runs" / "weights")
+    assert relocated(stored, None, tmp_path / "runs" / "one") == pin(folder)
+    shutil.rmtree(folder)
+    assert relocated(stored, None, tmp_path / "runs" / "one") == stored
+
+
+def test_only_pinned_local_weights_are_looked_for(folder, tmp_path):
+    for source in (pin(folder), "weights", "weights@" + "0" * 40, "file:butd"):
+        assert relocated(source, tmp_path / "old" / "run", tmp_path / "run") == source
