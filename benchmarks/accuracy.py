@@ -20,9 +20,9 @@ from lavis_hybridprompt.config import HybridPromptSettings
 from lavis_hybridprompt.data.questions import read_records
 from lavis_hybridprompt.files import write_json
 from lavis_hybridprompt.metrics import score
+from lavis_hybridprompt.metrics.intervals import paired_difference
 from lavis_hybridprompt.models.hybrid_prompt import HybridPrompt
 from lavis_hybridprompt.models.model import AnswerModel
-from lavis_hybridprompt.reports.intervals import paired_difference
 from lavis_hybridprompt.reports.tables import interval_text, markdown_table, points_text
 from lavis_hybridprompt.store.answering import answer_records, best_answers
 from lavis_hybridprompt.store.feature_cache import DEFAULT_GB

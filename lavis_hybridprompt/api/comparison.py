@@ -21,9 +21,9 @@ from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.files import write_json, write_text
 from lavis_hybridprompt.metrics import choose_metric, score
+from lavis_hybridprompt.metrics.intervals import paired_difference
 from lavis_hybridprompt.plugin.launch import prepare, run_recipe
 from lavis_hybridprompt.reports.comparison import comparison_table, draw_comparison
-from lavis_hybridprompt.reports.intervals import paired_difference
 from lavis_hybridprompt.store.answering import answer_records, best_answers, choose_device
 from lavis_hybridprompt.store.model_folder import StoredModel
 from lavis_hybridprompt.store.run_folder import RunFolder

@@ -14,16 +14,27 @@ def accuracy_table(report: Mapping[str, Any]) -> str:
         f"Accuracy: {points_text(report['accuracy'])} (95% interval {interval_text(report['interval'])})",
         f"Metric: {report['metric']}, on {questions_text(report['questions'])}",
     ]
+    if "coverage" in report:
+        summary.append(coverage_text(report))
     if report.get("lavis_accuracy") is not None:
         summary.append(f"By LAVIS's own scorer: {points_text(report['lavis_accuracy'])}")
-    if report.get("note"):
-        summary.append(f"Note: {report['note']}")
+    summary += [f"Note: {report[key]}" for key in ("note", "lavis_note") if report.get(key)]
+    summary += report.get("warnings", ())
     tables = [
         _breakdown(heading, report[key], report["counts"][key])
         for key, heading in BREAKDOWNS.items()
         if report[key]
     ]
     return "\n\n".join(["\n".join(summary), *tables])
+
+
+def coverage_text(report: Mapping[str, Any]) -> str:
+    if report["accuracy_answered"] is None:
+        return "Coverage: no question was answered"
+    return (
+        f"Coverage: {points_text(report['coverage'])}% of the questions were answered, "
+        f"with an accuracy of {points_text(report['accuracy_answered'])}"
+    )
 
 
 def _breakdown(heading: str, accuracies: Mapping[str, float], counts: Mapping[str, int]) -> str:

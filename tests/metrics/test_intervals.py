@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.reports.intervals import mean_interval, paired_difference
+from lavis_hybridprompt.metrics.intervals import mean_interval, paired_difference
 
 TRIALS = 2000
 # Images, mean questions an image, accuracy, and the correlation within an image.
