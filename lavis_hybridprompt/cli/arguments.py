@@ -49,12 +49,20 @@ def add_reading(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="OURS=YOURS",
-        help="such as image=image_name",
+        help="such as image=image_name; with nothing after =, that column is ignored",
+    )
+    parser.add_argument(
+        "--encoding", metavar="NAME", help="of text that is not UTF-8, such as cp1252 or utf-16"
     )
 
 
 def add_data(parser: ArgumentParser) -> None:
-    parser.add_argument("data", type=Path, metavar="DATA", help="questions, as CSV, TSV, JSON or JSON Lines")
+    parser.add_argument(
+        "data",
+        type=Path,
+        metavar="DATA",
+        help="questions: CSV, TSV, Excel, JSON, JSON Lines, Parquet or a folder",
+    )
     add_reading(parser)
     parser.add_argument(
         "--annotations", type=Path, metavar="FILE", help="the official annotation file for DATA"
@@ -65,7 +73,7 @@ def data_of(args: Namespace, path: Path) -> "Data":
     from lavis_hybridprompt.api.files import Data
 
     annotations = args.annotations if path is getattr(args, "data", None) else None
-    return Data(path, args.images, dict(args.column), annotations)
+    return Data(path, args.images, dict(args.column), annotations, args.encoding)
 
 
 def answerer_of(args: Namespace) -> "Answerer":
@@ -77,7 +85,7 @@ def answerer_of(args: Namespace) -> "Answerer":
 
 
 def _pair(text: str) -> tuple[str, str]:
-    ours, _, yours = text.partition("=")
-    if not yours:
+    ours, equals, yours = text.partition("=")
+    if not equals:
         raise ArgumentTypeError(f"'{text}' is not of the form image=image_name")
     return ours, yours

@@ -1,11 +1,11 @@
 """Answer lists: reading a user's, and building one from training rows."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from itertools import chain
 from pathlib import Path
 
-from lavis_hybridprompt.data.cells import as_prose
+from lavis_hybridprompt.data.cells import as_cell, as_prose
 from lavis_hybridprompt.data.json_rows import JsonStream
 from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.data.text_files import brief, open_text, read_lines
@@ -53,21 +53,29 @@ def reachable_share(records: Sequence[Record], answers: Iterable[str]) -> float:
 
 def read_answer_list(path: Path) -> list[str]:
     """A JSON list, a JSON map between ids and answers, or text with one answer a line."""
-    entries = _read_entries(path)
-    answers: dict[str, str] = {}
-    for number, entry in enumerate(entries, 1):
+    return checked_answers(_read_entries(path), str(path))
+
+
+def checked_answers(answers: Iterable[object], where: str) -> list[str]:
+    """A list of candidates, cleaned. `where` names it in errors."""
+    if isinstance(answers, str | bytes | Mapping) or not isinstance(answers, Iterable):
+        raise InputError(f"{where}: give a list of answers, not {brief(answers)}")
+    # A set's order changes from run to run.
+    entries = sorted(answers, key=str) if isinstance(answers, Set) else answers
+    by_key: dict[str, str] = {}
+    for number, entry in enumerate(map(as_cell, entries), 1):
         try:
             if entry is None:
                 raise InputError("the answer is null")
             answer = as_prose(entry, "answer")
-            if answer_key(answer) in answers:
-                raise InputError(f"{brief(answer)} repeats {brief(answers[answer_key(answer)])}")
+            if answer_key(answer) in by_key:
+                raise InputError(f"{brief(answer)} repeats {brief(by_key[answer_key(answer)])}")
         except InputError as error:
-            raise InputError(f"{path}, entry {number}: {error}") from None
-        answers[answer_key(answer)] = answer
-    if not any(answers):
-        raise InputError(f"{path}: no answers")
-    return list(answers.values())
+            raise InputError(f"{where}, entry {number}: {error}") from None
+        by_key[answer_key(answer)] = answer
+    if not any(by_key):
+        raise InputError(f"{where}: no answers")
+    return list(by_key.values())
 
 
 def _most_frequent_first(counts: Counter[str]) -> list[str]:

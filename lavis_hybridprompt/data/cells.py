@@ -1,9 +1,18 @@
 """One value of a row as text, an id or answers. Errors give the cause; the caller adds the file and row."""
 
 import ast
+import math
 import re
+from collections.abc import Mapping, Set
 from contextlib import suppress
+from datetime import date, datetime, time
+from decimal import Decimal
 from functools import lru_cache
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+
+import numpy as np
 
 from lavis_hybridprompt.data.json_rows import DECODER, DecimalText
 from lavis_hybridprompt.data.records import QuestionId
@@ -20,6 +29,27 @@ _LIST_START = re.compile(r"""\[\s*["'{\u201c\u2018]""")
 # A list of strings as a data frame writes it. Checked first, because Python reads ['a' 'b'] as ['ab'].
 _STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _PYTHON_LIST = re.compile(rf"\[\s*{_STRING}(?:\s*,\s*{_STRING})*\s*\]")
+
+
+def as_cell(value: Any) -> object:
+    """A Python value as JSON's decoder would give it. Images, and anything else unknown, stay as they are."""
+    if isinstance(value, np.generic):  # By way of text, since float32's 0.1 is not float's.
+        value = float(str(value)) if isinstance(value, np.floating) else value.item()
+    if value is None or isinstance(value, str | int | bytes):
+        return value
+    if isinstance(value, float):  # A column of integers with gaps becomes floats.
+        return DecimalText(repr(value).removesuffix(".0")) if math.isfinite(value) else None
+    if isinstance(value, Mapping):
+        return tuple((str(key), as_cell(member)) for key, member in value.items())
+    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1):
+        return list(map(as_cell, value))
+    if isinstance(value, Set):
+        return list(map(as_cell, sorted(value, key=str)))
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas's gaps
+        return None
+    if isinstance(value, datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return str(value) if isinstance(value, PurePath | Decimal | date | time | UUID) else value
 
 
 def as_text(value: object, what: str, limit: int = MAX_TEXT_CHARS) -> str:

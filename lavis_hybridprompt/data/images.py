@@ -1,6 +1,7 @@
 """Images as they come, turned into what a viewer would show."""
 
 import hashlib
+import io
 import os
 import re
 import threading
@@ -8,17 +9,36 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 from tqdm import tqdm
 
+from lavis_hybridprompt.data import embedded
 from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.errors import InputError
+
+ImageLike = str | os.PathLike[str] | Image.Image | bytes | bytearray | memoryview | BinaryIO | np.ndarray
+"""A path, a Pillow image, an image file's bytes, such a file opened in binary mode, or an array of pixels."""
 
 MAX_PIXELS = 80_000_000
 # Pillow's other readers include EPS, which hands the file to Ghostscript to run.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
+SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".webp",
+    ".tif",
+    ".tiff",
+    ".bmp",
+    ".gif",
+    ".ppm",
+    ".pgm",
+    ".pbm",
+)
 MAX_LISTED_FAULTS = 20
 
 _SENSOR_BITS = (8, 10, 12, 14, 16)
@@ -32,6 +52,10 @@ class _ImageError(InputError):
     def __init__(self, name: object, cause: str) -> None:
         super().__init__(f"{name}: {cause}")
         self.cause = cause
+
+
+class _NoneFoundError(InputError):
+    pass
 
 
 class _StrictDecoding:
@@ -59,8 +83,10 @@ class _StrictDecoding:
 _strict_decoding = _StrictDecoding()
 
 
-def load_image(source: str | Path | Image.Image) -> Image.Image:
+def load_image(source: ImageLike) -> Image.Image:
     """A new upright 8-bit RGB image, with anything transparent laid on white."""
+    if isinstance(source, np.ndarray):
+        source = _from_array(source)
     if not isinstance(source, Image.Image):
         with _open(source) as image:
             return _to_rgb(image)
@@ -73,7 +99,7 @@ def load_image(source: str | Path | Image.Image) -> Image.Image:
 def file_digest(path: str | Path) -> str:
     """The SHA-256 of the file's bytes, in hex."""
     digest = hashlib.sha256()
-    with _decoding(path), _regular_file(path).open("rb") as file:
+    with _decoding(path), _binary(path) as file:
         while block := file.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()
@@ -85,7 +111,13 @@ def check_images(records: Sequence[Record]) -> dict[str, str]:
     for record in records:
         if record.image not in first_use:
             first_use[record.image] = f"{record.where}: "
-    return check_image_files(first_use)
+    try:
+        return check_image_files(first_use)
+    except _NoneFoundError as error:
+        if all(Path(record.image_name).is_absolute() for record in records):
+            raise
+        hint = "None was found. Name the folder that the image paths start from with --images FOLDER."
+        raise InputError(f"{error}\n{hint}") from None
 
 
 def check_image_files(first_use: Mapping[str, str]) -> dict[str, str]:
@@ -105,9 +137,8 @@ def check_image_files(first_use: Mapping[str, str]) -> dict[str, str]:
     lines += [f"  {first_use[path]}{path}: {faults[path]}" for path in list(faults)[:MAX_LISTED_FAULTS]]
     if len(faults) > MAX_LISTED_FAULTS:
         lines.append(f"  and {len(faults) - MAX_LISTED_FAULTS:,} more")
-    if not digests and set(faults.values()) == {_MISSING}:
-        lines.append("None was found. Name the folder that the image paths start from with --images FOLDER.")
-    raise InputError("\n".join(lines))
+    none_found = not digests and set(faults.values()) == {_MISSING}
+    raise (_NoneFoundError if none_found else InputError)("\n".join(lines))
 
 
 def _check(path: str) -> str | _ImageError:
@@ -120,7 +151,7 @@ def _check(path: str) -> str | _ImageError:
         return _ImageError(path, error.cause)  # A fresh one, whose traceback holds no pixels.
 
 
-def _regular_file(path: str | Path) -> Path:
+def _regular_file(path: str | os.PathLike[str]) -> Path:
     """Reading a pipe or a device might never end."""
     file = Path(path)
     if not file.is_file():
@@ -129,10 +160,71 @@ def _regular_file(path: str | Path) -> Path:
 
 
 @contextmanager
-def _open(path: str | Path) -> Iterator[Image.Image]:
-    with _decoding(path), _regular_file(path).open("rb") as file, Image.open(file, formats=FORMATS) as image:
+def _open(source: object) -> Iterator[Image.Image]:
+    name = source if isinstance(source, str | os.PathLike) else "the image"
+    with _decoding(name), _binary(source) as file, Image.open(file, formats=FORMATS) as image:
         _check_size(image)
         yield image
+
+
+def _binary(source: object) -> BinaryIO:
+    if isinstance(source, str) and source.startswith(embedded.PREFIX):
+        content = embedded.embedded_bytes(source)
+        if content is None:
+            raise _ImageError(source, "it has no file, and only the data that it came in holds it")
+        return io.BytesIO(content)
+    if isinstance(source, str | os.PathLike):
+        return _regular_file(source).open("rb")
+    try:
+        return io.BytesIO(image_bytes(source))
+    except InputError as error:
+        raise _ImageError("the image", str(error).removeprefix("the image is ")) from None
+
+
+def image_bytes(source: object) -> bytes:
+    """An image that is in memory, as the content of a file. A file object is read whole and stays open."""
+    if isinstance(source, Image.Image | np.ndarray):
+        buffer = io.BytesIO()
+        load_image(source).save(buffer, "PNG", compress_level=1)
+        return buffer.getvalue()
+    if hasattr(source, "read"):
+        source = _read_whole(source)
+    if not isinstance(source, bytes | bytearray | memoryview):
+        kinds = "a path, a Pillow image, bytes, a binary file or a NumPy array"
+        raise InputError(f"the image is of type {type(source).__name__}; give {kinds}")
+    embedded.check_embedded_size(len(source))
+    if not source:
+        raise InputError("the image is empty")
+    return bytes(source)
+
+
+def _read_whole(file: Any) -> bytes:
+    if isinstance(file, io.TextIOBase) or getattr(file, "closed", False):
+        raise InputError("the image is a file that is not open in binary mode ('rb')")
+    if hasattr(file, "seekable") and file.seekable():
+        file.seek(0)
+    content = bytearray()
+    while len(content) <= embedded.MAX_EMBEDDED_BYTES and (block := file.read(1 << 20)):
+        content += block
+    return bytes(content)
+
+
+def _from_array(pixels: np.ndarray) -> Image.Image:
+    """Grey, RGB or RGBA, with the channels last or, as torch has them, first."""
+    shape = pixels.shape
+    if pixels.ndim == 3 and shape[2] > 4 and shape[0] in (1, 3, 4):
+        pixels = pixels.transpose(1, 2, 0)
+    if pixels.ndim == 3 and pixels.shape[2] == 1:
+        pixels = pixels[..., 0]
+    if pixels.ndim < 2 or pixels.shape[2:] not in ((), (3,), (4,)) or not pixels.size:
+        raise _ImageError(
+            "the image", f"an array of shape {shape}; give height x width, with 1, 3 or 4 channels"
+        )
+    if pixels.dtype.kind not in "buif":
+        raise _ImageError("the image", f"an array of {pixels.dtype}, not of numbers")
+    if pixels.shape[0] * pixels.shape[1] > MAX_PIXELS:
+        raise _ImageError("the image", _OVERSIZED)
+    return Image.fromarray(pixels) if pixels.dtype == np.uint8 else _to_8_bits(pixels.astype(np.float32))
 
 
 @contextmanager

@@ -1,13 +1,14 @@
 """The one reader of question files."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import count
+from itertools import count, product
 from pathlib import Path
 
 from lavis_hybridprompt.data.cells import MAX_QUESTION_CHARS, as_answers, as_id, as_label, as_prose, as_text
+from lavis_hybridprompt.data.images import SUFFIXES
 from lavis_hybridprompt.data.official import coco_image, official_split, read_annotations, sibling_annotations
 from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.data.tables import MissingColumnError, is_delimited, read_table
@@ -31,6 +32,7 @@ def read_records(
     images: Path | None = None,
     columns: Mapping[str, str] | None = None,
     annotations: Path | None = None,
+    encoding: str | None = None,
     need_answers: bool = False,
 ) -> list[Record]:
     """Read and check every row, without opening any image.
@@ -90,6 +92,8 @@ def read_records(
                     as_label(answer_type, "answer_type") or None,
                     source,
                     row,
+                    has_id=bool(id_text),
+                    image_name=as_text(image, "image").strip(),
                 )
             )
         except InputError as error:
@@ -101,6 +105,30 @@ def read_records(
         if str(index + 1) in row_of_id:
             records[index] = replace(records[index], question_id=next(spare_ids))
     return records
+
+
+def folder_records(folder: Path, questions: Sequence[str]) -> list[Record]:
+    """The same questions about every image in a folder and the folders within it."""
+    asked = [as_prose(question, "question", MAX_QUESTION_CHARS) for question in questions]
+    if not (asked and all(asked)):
+        raise InputError("the question is empty")
+    root = folder.resolve()
+    names = sorted(path.relative_to(root) for path in root.rglob("*") if path.suffix.lower() in SUFFIXES)
+    names = [name for name in names if not any(part.startswith(".") for part in name.parts)]
+    if not names:
+        raise InputError(f"{folder}: no images")
+    return [
+        Record(
+            row,
+            str(root / name),
+            question,
+            source=str(folder),
+            row=row,
+            has_id=False,
+            image_name=name.as_posix(),
+        )
+        for row, (name, question) in enumerate(product(names, asked), 1)
+    ]
 
 
 def _read_columns(

@@ -1,8 +1,9 @@
 """Named columns out of any supported file. Questions, annotations and predictions all come through here."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from lavis_hybridprompt.data.csv_rows import read_csv_rows
 from lavis_hybridprompt.data.json_rows import read_json_lines, read_json_rows
@@ -10,6 +11,9 @@ from lavis_hybridprompt.data.text_files import Row, brief
 from lavis_hybridprompt.errors import InputError
 
 DELIMITED_SUFFIXES = (".csv", ".tsv", ".txt")
+
+Source = Path | Iterable[Any]
+"""A file, a folder as Hugging Face's `datasets` writes it, or rows: dicts, a DataFrame or a Dataset."""
 
 _NAME_GAPS = re.compile(r"[\s_-]+")
 
