@@ -1,4 +1,4 @@
-"""BLIP-VQA, from its Hugging Face checkpoint."""
+"""BLIP-VQA, from a Hugging Face checkpoint or one of LAVIS's, which names only the ViT differently."""
 
 from lavis_hybridprompt.backbones import renames
 from lavis_hybridprompt.backbones.base import take
@@ -6,6 +6,7 @@ from lavis_hybridprompt.backbones.cross import CrossBackbone
 from lavis_hybridprompt.backbones.decoder import Decoder
 from lavis_hybridprompt.backbones.images import VisionTransformer
 from lavis_hybridprompt.config import ModelSettings
+from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.nn.checkpoint import Checkpoint, load_frozen
 
 _VIT = {
@@ -25,6 +26,7 @@ _VIT_LAYER = {
 _RENAMES = [
     *renames.table(r"vision_model\.", "vision.", _VIT),
     *renames.table(r"vision_model\.encoder\.layers\.(\d+)\.", r"vision.stack.layers.\1.", _VIT_LAYER),
+    *renames.lavis_vision(),
     *renames.bert(r"text_encoder\."),
     *renames.bert(r"text_decoder\.bert\.", "decoder."),
     *renames.mlm_head(r"text_decoder\.", "decoder.head."),
@@ -44,6 +46,12 @@ class BlipBackbone(CrossBackbone):
         super().__init__(checkpoint, tensors, heads)
         # BLIP appends [DEC] and [ENC] to BERT's vocabulary.
         decoder_start, self.start_token = self.tokenizer.size, self.tokenizer.size + 1
+        if len(self.embeddings.words) != self.tokenizer.size + 2:
+            raise InputError(
+                f"{checkpoint.file} does not fit this backbone: it has {len(self.embeddings.words):,} word "
+                f"vectors, but BLIP needs two more than the {self.tokenizer.size:,} words of "
+                f"{self.tokenizer.vocabulary}."
+            )
         self.vision = VisionTransformer(tensors, checkpoint.source, vision_heads)
         if settings.uses_decoder:
             tensors.setdefault("decoder.head.output.weight", tensors["decoder.embeddings.words"])

@@ -30,6 +30,20 @@ _MLM_HEAD = {
     "decoder.bias": "output.bias",
     "bias": "output.bias",
 }
+_TIMM_VIT = {
+    "cls_token": "class_token",
+    "pos_embed": "positions",
+    "patch_embed.proj": "patches",
+    "norm": "norm",
+}
+_TIMM_VIT_LAYER = {
+    "attn.qkv": "attention.qkv",
+    "attn.proj": "attention.output",
+    "norm1": "attention_norm",
+    "mlp.fc1": "expand",
+    "mlp.fc2": "contract",
+    "norm2": "mlp_norm",
+}
 
 
 def table(theirs: str, ours: str, names: dict[str, str]) -> Table:
@@ -47,6 +61,15 @@ def bert(theirs: str, ours: str = "") -> Table:
 
 def mlm_head(theirs: str, ours: str = "mlm.") -> Table:
     return table(rf"{theirs}cls\.predictions\.", ours, _MLM_HEAD)
+
+
+def lavis_vision() -> Table:
+    """The ViT of LAVIS's checkpoints. Momentum copies, queues and pretraining heads are dropped."""
+    return [
+        (r"\w+_m\.|\w*queue\w*$|temp$|(vision|text)_proj\.|itm_head\.", None),
+        *table(r"visual_encoder\.", "vision.", _TIMM_VIT),
+        *table(r"visual_encoder\.blocks\.(\d+)\.", r"vision.stack.layers.\1.", _TIMM_VIT_LAYER),
+    ]
 
 
 def split_vit_tensors(tensors: dict[str, Tensor]) -> None:
