@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
-from lavis_hybridprompt.answering.search import Tokens
 from lavis_hybridprompt.backbones.decoder import Decoder
 from lavis_hybridprompt.backbones.images import ImageEncoder, Visual
-from lavis_hybridprompt.backbones.tokenizer import Tokenizer
+from lavis_hybridprompt.backbones.tokenizer import Tokenizer, Tokens
 from lavis_hybridprompt.nn.checkpoint import Checkpoint, check_fit
 from lavis_hybridprompt.nn.linear import Linear
 from lavis_hybridprompt.nn.transformer import Block, KVCache, Stack, TextEmbeddings, WordHead

@@ -1,6 +1,6 @@
 """What a model sees of an image, and the encoders that make it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from lavis_hybridprompt.nn.attention import AttentionLayout
 from lavis_hybridprompt.nn.linear import Linear, unloaded
 from lavis_hybridprompt.nn.transformer import Stack
+
+_ACCELERATOR_GROUP = 64
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,10 @@ class Preprocessing:
 
     def __call__(self, image: Image.Image) -> Tensor:
         """An RGB image gives [3, size, size]."""
-        resized = np.asarray(image.resize((self.size, self.size), Image.Resampling.BICUBIC))
-        pixels = np.ascontiguousarray(resized.transpose(2, 0, 1), dtype=np.float32) / 255
+        return self.normalize(image.resize((self.size, self.size), Image.Resampling.BICUBIC))
+
+    def normalize(self, image: Image.Image) -> Tensor:
+        pixels = np.ascontiguousarray(np.asarray(image).transpose(2, 0, 1), dtype=np.float32) / 255
         mean, std = (np.array(values, np.float32)[:, None, None] for values in (self.mean, self.std))
         return torch.from_numpy((pixels - mean) / std)
 
@@ -53,9 +57,21 @@ class ImageEncoder(nn.Module):
         """Everything that the features depend on; None while training changes them."""
         raise NotImplementedError
 
-    def forward(self, pixels: Tensor) -> list[Visual]:
-        """One result for each of [N, 3, size, size] images."""
+    def forward(self, pixels: Sequence[Tensor] | Tensor) -> list[Visual]:
+        """One result for each image that `preprocessing` has prepared."""
         raise NotImplementedError
+
+    def groups(self, squares: Sequence[Tensor] | Tensor) -> Iterator[Tensor]:
+        """Stacks on the weights' device: of one for a CPU, whose cache it fits, or else of many."""
+        device = next(self.parameters()).device
+        size = 1 if device.type == "cpu" else _ACCELERATOR_GROUP
+        for start in range(0, len(squares), size):
+            yield torch.stack(list(squares[start : start + size])).to(device, non_blocking=True)
+
+
+def cut_into_squares(pixels: Tensor, side: int) -> Tensor:
+    """[N, 3, height, width] gives [N, squares, 3, side, side], row by row."""
+    return pixels.unfold(2, side, side).unfold(3, side, side).permute(0, 2, 3, 1, 4, 5).flatten(1, 2)
 
 
 class VisionTransformer(ImageEncoder):
@@ -85,15 +101,12 @@ class VisionTransformer(ImageEncoder):
         self.positions = nn.Parameter(table, requires_grad=False)
         self.preprocessing = Preprocessing(new * self.patch_size)
 
-    def forward(self, pixels: Tensor) -> list[Visual]:
-        # One image's activations fit the CPU's cache; an accelerator wants them all at once.
-        groups = pixels.split(1) if self.positions.device.type == "cpu" else [pixels]
-        return [Visual(features) for group in groups for features in self._encode(group)]
+    def forward(self, pixels: Sequence[Tensor] | Tensor) -> list[Visual]:
+        return [Visual(features) for group in self.groups(pixels) for features in self._encode(group)]
 
     def _encode(self, pixels: Tensor) -> Tensor:
-        count, tokens, side = len(pixels), self.positions.shape[1], self.patch_size
-        grid = pixels.to(self.positions.device).unfold(2, side, side).unfold(3, side, side)
-        patches = self.patches(grid.permute(0, 2, 3, 1, 4, 5).reshape(-1, 3 * side**2))
+        count, tokens = len(pixels), self.positions.shape[1]
+        patches = self.patches(cut_into_squares(pixels, self.patch_size).flatten(2).flatten(0, 1))
         x = torch.cat([self.class_token.expand(count, 1, -1), patches.unflatten(0, (count, -1))], 1)
         x = self.stack((x + self.positions).flatten(0, 1), AttentionLayout.within([tokens] * count))
         return self.norm(x).to(self.patches.dtype).unflatten(0, (count, tokens))

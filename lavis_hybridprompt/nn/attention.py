@@ -10,11 +10,16 @@ A batch is one [T, D] matrix of runs laid end to end, so no layer works on paddi
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+
+
+class Attending(Protocol):
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor: ...
 
 
 @dataclass
@@ -38,7 +43,7 @@ class AttentionLayout:
         return cls(lengths, lengths, range(len(lengths)), masks)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        """[T, H, d] queries and [S, H, d] keys and values give [T, H, d]."""
+        """[T, H, d] queries and [S, H, d] keys and values give [T, H, d]. Query heads may share keys."""
         if queries.device.type == "cpu" or self.recorded is not None:
             return self.attend_run_by_run(queries, keys, values)
         return self.attend_padded(queries, keys, values)
@@ -59,16 +64,19 @@ class AttentionLayout:
 
     def _attend_one(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
         if query.dtype == torch.float32 and self.recorded is None:
-            return F.scaled_dot_product_attention(query[None], key[None], value[None], mask)[0]
+            return F.scaled_dot_product_attention(
+                query[None], key[None], value[None], mask, enable_gqa=len(key) < len(query)
+            )[0]
         # The fused CPU kernel does not use bfloat16 instructions; two plain products are 2 to 4x faster.
-        scores = torch.bmm((query * query.shape[-1] ** -0.5).contiguous(), key.transpose(1, 2))
+        grouped = (query * query.shape[-1] ** -0.5).reshape(len(key), -1, query.shape[-1])
+        scores = torch.bmm(grouped.contiguous(), key.transpose(1, 2)).view(*query.shape[:2], -1)
         if mask is not None:
             scores = scores.masked_fill_(~mask, -torch.inf)
         weights = scores.softmax(-1)
         if self.recorded is not None:
             read = (weights.float() * value.float().norm(dim=-1)[:, None]).mean(0)
             self.recorded.append(read / read.sum(1, keepdim=True))
-        return torch.bmm(weights, value)
+        return torch.bmm(weights.view(*grouped.shape[:2], -1), value).view(query.shape)
 
     def attend_padded(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """One kernel for the whole batch, as accelerators want it."""
@@ -78,6 +86,7 @@ class AttentionLayout:
             keys[key_rows].transpose(1, 2),
             values[key_rows].transpose(1, 2),
             None if self.masks is None and len(set(self.key_lengths)) == 1 else allowed,
+            enable_gqa=keys.shape[1] < queries.shape[1],
         )
         return padded.transpose(1, 2).flatten(0, 1)[real]
 

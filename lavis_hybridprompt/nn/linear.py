@@ -1,7 +1,9 @@
 """The one matrix product of every backbone: mixed precision, low-rank adapters, prepacked weights."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
+from typing import Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +14,9 @@ from lavis_hybridprompt.nn.mapping import release
 
 # oneDNN chooses a weight layout from the expected number of rows; any number then works.
 _TYPICAL_ROWS = 512
+
+Gelu = bool | Literal["tanh"]
+"""Whether a GELU follows the product: the exact one, or its approximation by tanh."""
 
 
 @cache
@@ -40,18 +45,53 @@ def unloaded(*shape: int) -> nn.Parameter:
     return nn.Parameter(torch.empty(shape), requires_grad=False)
 
 
-class Linear(nn.Module):
-    """Keeps float32 weights, and multiplies and returns in the compute dtype."""
+class _Prepared(NamedTuple):
+    weight: Tensor
+    bias: Tensor | None
+    adapter: tuple[Tensor, Tensor] | None = None
 
-    def __init__(self, inputs: int, outputs: int, *, gelu: bool = False) -> None:
+
+def _prepacked(weight: Tensor, dtype: torch.dtype) -> Tensor:
+    if _can_prepack(weight.device.type, dtype):
+        return torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype), _TYPICAL_ROWS)
+    return weight.to(dtype)
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: Gelu = False) -> Tensor:
+    if not weight.is_mkldnn:
+        return _activate(F.linear(x, weight, bias), gelu)
+    activation, approximation = ("gelu", "tanh" if gelu == "tanh" else "none") if gelu else ("none", "")
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, activation, [], approximation)
+
+
+def _activate(x: Tensor, gelu: Gelu) -> Tensor:
+    return F.gelu(x, approximate="tanh" if gelu == "tanh" else "none") if gelu else x
+
+
+class Linear(nn.Module):
+    """Keeps its weights as they were loaded, and multiplies and returns in the compute dtype.
+
+    Several `outputs` are the matrices `weight`, `weight_1` and so on, multiplied as one.
+    """
+
+    bias: nn.Parameter
+
+    def __init__(
+        self, inputs: int, outputs: int | Sequence[int], *, gelu: Gelu = False, bias: bool = True
+    ) -> None:
         super().__init__()
-        self.weight = unloaded(outputs, inputs)
-        self.bias = unloaded(outputs)
+        first, *further = [outputs] if isinstance(outputs, int) else outputs
+        self.weight = unloaded(first, inputs)
+        for number, rows in enumerate(further, 1):
+            self.register_parameter(f"weight_{number}", unloaded(rows, inputs))
+        self._matrix_names = list(self._parameters)
+        self.outputs = first + sum(further)
+        self.register_parameter("bias", unloaded(self.outputs) if bias else None)
         self.down: nn.Parameter | None = None
         self.up: nn.Parameter | None = None
         self.gelu = gelu
         self.precision: Precision = "float32"
-        self._prepared: tuple[object, Tensor, Tensor] | None = None
+        self._prepared: tuple[object, _Prepared] | None = None
 
     @property
     def dtype(self) -> torch.dtype:
@@ -67,9 +107,9 @@ class Linear(nn.Module):
 
     def add_adapter(self, rank: int) -> None:
         """Train `weight + up @ down` instead of the weight. It starts as no change."""
-        outputs, inputs = self.weight.shape
-        self.down = nn.Parameter(torch.randn(rank, inputs) / math.sqrt(inputs))
-        self.up = nn.Parameter(torch.zeros(outputs, rank))
+        inputs, device = self.weight.shape[1], self.weight.device
+        self.down = nn.Parameter((torch.randn(rank, inputs) / math.sqrt(inputs)).to(device))
+        self.up = nn.Parameter(torch.zeros(self.outputs, rank, device=device))
 
     def train(self, mode: bool = True) -> "Linear":
         if mode and not self.training and any(parameter.requires_grad for parameter in self.parameters()):
@@ -79,33 +119,47 @@ class Linear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = x.to(self.dtype)
         inference = not self.training and not torch.is_grad_enabled()
-        weight, bias = self._weights(x.dtype, inference)
-        if weight.is_mkldnn:
-            activation, approximation = ("gelu", "none") if self.gelu else ("none", "")
-            return torch.ops.mkldnn._linear_pointwise(x, weight, bias, activation, [], approximation)
-        y = F.linear(x, weight, bias)
+        weight, bias, adapter = self._weights(x.dtype, inference)
         if self.up is not None and self.down is not None and not inference:
-            y = y.addmm_(F.linear(x, self.down.to(x.dtype)), self.up.to(y.dtype).T)
-        return F.gelu(y) if self.gelu else y
+            y = F.linear(x, weight, bias).addmm_(F.linear(x, self.down.to(x.dtype)), self.up.to(x.dtype).T)
+        elif adapter:
+            y = _product(x, weight, bias).add_(_product(_product(x, adapter[0]), adapter[1]))
+        else:
+            return _product(x, weight, bias, self.gelu)
+        return _activate(y, self.gelu)
 
-    def _weights(self, dtype: torch.dtype, inference: bool) -> tuple[Tensor, Tensor]:
+    def _weights(self, dtype: torch.dtype, inference: bool) -> _Prepared:
         if self.weight.requires_grad and not inference:
             self._prepared = None
-            return self.weight.to(dtype), self.bias.to(dtype)
+            return _Prepared(self._matrix().to(dtype), self._bias(dtype))
         used = self._parameters.values() if inference else (self.weight, self.bias)
         key = (dtype, inference, [(part.data_ptr(), part._version) for part in used if part is not None])
         if self._prepared is None or self._prepared[0] != key:
-            self._prepared = (key, self._prepare(dtype, inference), self.bias.detach().to(dtype))
-            release(self.weight)
-        return self._prepared[1:]
+            self._prepared = None
+            with torch.inference_mode(False), torch.no_grad():
+                self._prepared = key, self._prepare(dtype, inference)
+            for name in self._matrix_names:
+                release(getattr(self, name))
+        return self._prepared[1]
 
-    def _prepare(self, dtype: torch.dtype, inference: bool) -> Tensor:
-        weight = self.weight.detach()
-        if inference and self.up is not None and self.down is not None:
-            weight = torch.addmm(weight, self.up, self.down)
-        if inference and _can_prepack(weight.device.type, dtype):
-            return torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype), _TYPICAL_ROWS)
-        return weight.to(dtype)
+    def _matrix(self) -> Tensor:
+        parts = [getattr(self, name) for name in self._matrix_names]
+        return torch.cat(parts) if len(parts) > 1 else self.weight
+
+    def _bias(self, dtype: torch.dtype) -> Tensor | None:
+        return None if self.bias is None else self.bias.to(dtype)
+
+    def _prepare(self, dtype: torch.dtype, inference: bool) -> _Prepared:
+        weight, bias, adapter = self._matrix().detach(), self._bias(dtype), None
+        if not inference:
+            return _Prepared(weight.to(dtype), bias)
+        if self.up is not None and self.down is not None:
+            if weight.dtype == dtype == torch.bfloat16:
+                # Merged, each change of less than half a step would be rounded back to the stored weight.
+                adapter = _prepacked(self.down.detach(), dtype), _prepacked(self.up.detach(), dtype)
+            else:
+                weight = torch.addmm(weight.float(), self.up, self.down)
+        return _Prepared(_prepacked(weight, dtype), bias, adapter)
 
     def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "_prepared": None}  # prepacked weights cannot be copied

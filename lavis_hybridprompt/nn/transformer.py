@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from lavis_hybridprompt.nn.attention import AttentionLayout
-from lavis_hybridprompt.nn.linear import Linear, unloaded
+from lavis_hybridprompt.nn.attention import Attending, AttentionLayout
+from lavis_hybridprompt.nn.linear import Gelu, Linear, unloaded
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +22,7 @@ class BlockShape:
     """The width of what the block cross-attends to, if it does."""
     pre_norm: bool = False
     eps: float = 1e-12
+    gelu: Gelu = True
 
 
 class KeysValues(NamedTuple):
@@ -29,7 +30,7 @@ class KeysValues(NamedTuple):
 
     keys: Tensor
     values: Tensor
-    layout: AttentionLayout
+    layout: Attending
     gate: Tensor | None = None
     """[H, 1], scaling what is read."""
 
@@ -45,7 +46,7 @@ class Attention(nn.Module):
         self.key, self.value = Linear(context_width, width), Linear(context_width, width)
         self.heads = heads
 
-    def keys_values(self, states: Tensor, layout: AttentionLayout) -> KeysValues:
+    def keys_values(self, states: Tensor, layout: Attending) -> KeysValues:
         return KeysValues(self._split(self.key(states)), self._split(self.value(states)), layout)
 
     def forward(self, x: Tensor, contexts: Iterable[KeysValues]) -> Tensor:
@@ -75,11 +76,11 @@ class Block(nn.Module):
         if shape.context_width:
             self.cross = Attention(shape.width, shape.context_width, shape.heads)
             self.cross_norm = nn.LayerNorm(shape.width, shape.eps)
-        self.expand = Linear(shape.width, shape.hidden, gelu=True)
+        self.expand = Linear(shape.width, shape.hidden, gelu=shape.gelu)
         self.contract = Linear(shape.hidden, shape.width)
         self.mlp_norm = nn.LayerNorm(shape.width, shape.eps)
 
-    def forward(self, x: Tensor, layout: AttentionLayout, contexts: Sequence[KeysValues] = ()) -> Tensor:
+    def forward(self, x: Tensor, layout: Attending, contexts: Sequence[KeysValues] = ()) -> Tensor:
         h = self._enter(x, self.attention_norm)
         x = self._leave(x, self.attention(h, [self.attention.keys_values(h, layout)]), self.attention_norm)
         if self.cross is not None:
@@ -160,11 +161,7 @@ class TextEmbeddings(nn.Module):
 
     def look_up(self, ids: Sequence[int], prompts: Tensor | None = None) -> Tensor:
         """Word vectors [T, D]. Ids past the vocabulary are rows of `prompts`."""
-        index, size = self._index(ids), len(self.words)
-        words = F.embedding(index.clamp(max=size - 1), self.words)
-        if prompts is None:
-            return words
-        return torch.where(index[:, None] < size, words, F.embedding((index - size).clamp(min=0), prompts))
+        return look_up(ids, self.words, prompts)
 
     def forward(self, words: Tensor, places: Sequence[int], segments: Sequence[int] | None = None) -> Tensor:
         x = words + F.embedding(self._index(places), self.positions)
@@ -174,6 +171,15 @@ class TextEmbeddings(nn.Module):
 
     def _index(self, values: Sequence[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.words.device)
+
+
+def look_up(ids: Sequence[int], words: Tensor, extra: Tensor | None) -> Tensor:
+    """Vectors [T, D] in float32. Ids past the rows of `words` are rows of `extra`."""
+    index, size = torch.tensor(ids, dtype=torch.long, device=words.device), len(words)
+    vectors = F.embedding(index.clamp(max=size - 1), words).float()
+    if extra is None:
+        return vectors
+    return torch.where(index[:, None] < size, vectors, F.embedding((index - size).clamp(min=0), extra))
 
 
 def places_in(lengths: Iterable[int]) -> list[int]:

@@ -11,7 +11,6 @@ from skimage import data
 from small_models import alone, as_if_trained, assert_same_ranking, hybrid_prompt
 
 from lavis_hybridprompt.backbones.base import TextInput
-from lavis_hybridprompt.backbones.decoder import Decoding
 from lavis_hybridprompt.models.batch import Questions
 from lavis_hybridprompt.nn.checkpoint import Checkpoint
 from lavis_hybridprompt.plugin.stock_blip import GivenFeatures, stock_blip_vqa
@@ -94,7 +93,7 @@ def test_decoder_log_probabilities_match_lavis(pair):
     ids = torch.tensor([[pair.stock.tokenizer.bos_token_id, *answer]] * len(TEXTS))
     output = pair.stock.text_decoder(ids, encoder_hidden_states=states, encoder_attention_mask=real)
     prefixes = [(row, answer[:length]) for row in range(len(TEXTS)) for length in range(len(answer) + 1)]
-    ours = Decoding(pair.ours.backbone.decoder, read_questions(pair)).next_tokens(prefixes)
+    ours = pair.ours.backbone.decoder.decoding(read_questions(pair)).next_tokens(prefixes)
     assert_close(ours, output.logits.log_softmax(-1).flatten(0, 1))
 
 

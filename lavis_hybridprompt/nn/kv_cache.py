@@ -1,0 +1,175 @@
+"""The tokens that a decoder reads, as a tree in which each shared beginning is read once.
+
+Shape letters are explained in `attention.py`.
+"""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lavis_hybridprompt.nn.attention import AttentionLayout
+
+ROOT = -1
+_LONGEST_RUN = 512
+_TOKENS_PER_PASS = 1024
+
+
+class TokenTree:
+    """Each node is a token that attends to itself and its ancestors.
+
+    The nodes of one owner, such as an image or a question, attend as one run. So what a question
+    computes, down to the rounding, does not depend on the questions beside it.
+    """
+
+    def __init__(self, *, cached: bool) -> None:
+        self.tokens: list[int] = []
+        self.parents: list[int] = []
+        self.depths: list[int] = []
+        self.rows: dict[int, int] = {}
+        """Where each node that has been read lies among the keys and values."""
+        self.cache = KVCache() if cached else None
+        self._children: dict[tuple[Hashable, int, int], int] = {}
+        self._unread: dict[Hashable, list[int]] = {}
+
+    def extend(self, node: int, tokens: Iterable[int], owner: Hashable) -> list[int]:
+        """The nodes of `tokens` below `node`, of which the missing ones are added."""
+        path = []
+        for token in tokens:
+            parent, node = node, self._children.setdefault((owner, node, token), len(self.tokens))
+            if node == len(self.tokens):
+                self.tokens.append(token)
+                self.parents.append(parent)
+                self.depths.append(0 if parent == ROOT else self.depths[parent] + 1)
+                self._unread.setdefault(owner, []).append(node)
+            path.append(node)
+        return path
+
+    def unread(self, outputs: set[int]) -> Iterator["Pass"]:
+        """Passes over the nodes added since the last call. Without a cache, one must hold them all."""
+        unread, self._unread = self._unread, {}
+        runs: list[tuple[Hashable, list[int]]] = []
+        size = 0
+        for owner, nodes in unread.items():
+            for start in range(0, len(nodes), _LONGEST_RUN):
+                run = nodes[start : start + _LONGEST_RUN]
+                if self.cache and size + len(run) > _TOKENS_PER_PASS:
+                    yield Pass(self, runs, outputs)
+                    runs, size = [], 0
+                runs.append((owner, run))
+                size += len(run)
+        if runs:
+            yield Pass(self, runs, outputs)
+
+    def visible(self, run: Sequence[int]) -> tuple[list[int], Tensor]:
+        """The rows that a run of nodes attends to, and which node attends to which."""
+        places = {node: place for place, node in enumerate(run)}
+        earlier = {parent: self._path(parent) for parent in {self.parents[n] for n in run} - places.keys()}
+        seen = [*sorted({node for path in earlier.values() for node in path}), *run]
+        columns = np.array(seen)
+        mask = np.eye(len(run), len(seen), len(seen) - len(run), dtype=bool)
+        for place, node in enumerate(run):
+            if (parent := self.parents[node]) in places:
+                mask[place] |= mask[places[parent]]
+            else:
+                mask[place] |= np.isin(columns, earlier[parent])
+        return [self.rows[node] for node in seen], torch.from_numpy(mask)
+
+    def _path(self, node: int) -> list[int]:
+        path = []
+        while node != ROOT:
+            path.append(node)
+            node = self.parents[node]
+        return path
+
+
+class KVCache:
+    """Each layer's keys and values, with room to grow."""
+
+    def __init__(self) -> None:
+        self._layers: dict[int, Tensor] = {}
+
+    def write(self, layer: int, start: int, new: Tensor) -> Tensor:
+        """Put `new` at the rows from `start` on, and return all rows."""
+        end = start + len(new)
+        kept = self._layers.get(layer, new[:0])
+        if end > len(kept):
+            self._layers[layer] = new.new_empty(2 * end, *new.shape[1:])
+            self._layers[layer][:start] = kept[:start]
+        self._layers[layer][start:end] = new
+        return self._layers[layer]
+
+
+class Pass:
+    """New nodes, packed run by run, on their way through a decoder's layers."""
+
+    def __init__(
+        self, tree: TokenTree, runs: Sequence[tuple[Hashable, Sequence[int]]], outputs: set[int]
+    ) -> None:
+        self._tree, self._runs, self._outputs = tree, [run for _, run in runs], outputs
+        self._start = len(tree.rows)
+        self.owners = [owner for owner, _ in runs]
+        self.lengths = [len(run) for run in self._runs]
+        nodes = [node for run in self._runs for node in run]
+        self.tokens = [tree.tokens[node] for node in nodes]
+        self.positions = [tree.depths[node] for node in nodes]
+        self.outputs = {node: place for place, node in enumerate(nodes) if node in outputs}
+        """The nodes whose final states are wanted, each with its place in the pass."""
+        tree.rows.update((node, row) for row, node in enumerate(nodes, self._start))
+        self._visible = [tree.visible(run) for run in self._runs]
+
+    def at(self, layer: int, *, outputs_only: bool = False) -> "TreeAttention":
+        """A layer's attention, for the queries of all the nodes or of the outputs alone."""
+        layout, rows = self._output_layout if outputs_only else self._layout
+        return TreeAttention(layout, rows, self._tree.cache, layer, self._start)
+
+    @cached_property
+    def _layout(self) -> tuple[AttentionLayout, "_Rows"]:
+        return _layout_of(self._visible)
+
+    @cached_property
+    def _output_layout(self) -> tuple[AttentionLayout, "_Rows"]:
+        wanted = ([place for place, node in enumerate(run) if node in self._outputs] for run in self._runs)
+        pairs = zip(self._visible, wanted, strict=True)
+        return _layout_of([(rows, mask[places]) for (rows, mask), places in pairs if places])
+
+
+class _Rows:
+    """Row numbers that move to the device once for all layers."""
+
+    def __init__(self, rows: Sequence[int]) -> None:
+        self._index = torch.tensor(rows, dtype=torch.long)
+
+    def of(self, table: Tensor) -> Tensor:
+        self._index = self._index.to(table.device, non_blocking=True)
+        return table.index_select(0, self._index)
+
+
+def _layout_of(visible: Sequence[tuple[list[int], Tensor]]) -> tuple[AttentionLayout, _Rows]:
+    masks = [mask for _, mask in visible]
+    layout = AttentionLayout([len(m) for m in masks], [m.shape[1] for m in masks], range(len(masks)), masks)
+    return layout, _Rows([row for rows, _ in visible for row in rows])
+
+
+@dataclass
+class TreeAttention:
+    layout: AttentionLayout
+    rows: _Rows
+    cache: KVCache | None
+    layer: int
+    start: int
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        """As `AttentionLayout.attend`, given the new nodes' keys and values alone."""
+        table = torch.stack([keys, values], 1)
+        if self.cache:
+            table = self.cache.write(self.layer, self.start, table)
+        if not len(queries):
+            return queries
+        if queries.device.type == "cpu":
+            # oneDNN would compile a bfloat16 kernel for each new length, and a tree has many lengths.
+            return self.layout.attend(queries.float(), *self.rows.of(table).float().unbind(1))
+        return self.layout.attend(queries, *self.rows.of(table).unbind(1))
