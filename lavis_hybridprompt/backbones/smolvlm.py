@@ -22,6 +22,8 @@ from lavis_hybridprompt.nn.transformer import Block, BlockShape, Stack, look_up
 
 MOST_TILES = 6
 """The model has names for six rows and six columns."""
+_ENLARGEMENT = 2
+"""A tile is only 64 tokens, so small print is read far better at twice its size. Tiles stop there."""
 INSTRUCTION = "\nGive a very brief answer."
 
 # Each piece of our names that the checkpoint spells otherwise, in the order in which they are replaced.
@@ -68,9 +70,9 @@ class Tiling(Preprocessing):
     tiles: int = 1
 
     def grid(self, width: int, height: int) -> tuple[int, int]:
-        """Rows and columns; none if one tile holds the image. No image gets a tile that it cannot start."""
+        """Rows and columns; none if one tile is enough."""
         longer = max(width, height)
-        along = min(self.tiles, math.ceil(longer / self.size))
+        along = min(self.tiles, math.ceil(_ENLARGEMENT * longer / self.size))
         if along == 1:
             return 0, 0
         # A side that overhangs a tile by less than a pixel gets no further one.
