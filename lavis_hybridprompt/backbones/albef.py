@@ -20,6 +20,7 @@ _RENAMES = [
     (r"\w+_m\.|\w*queue\w*$|temp$|(vision|text)_proj\.|itm_head\.", None),
     *renames.table(r"visual_encoder\.", "vision.", _VIT),
     *renames.table(r"visual_encoder\.blocks\.(\d+)\.", r"vision.stack.layers.\1.", _VIT_LAYER),
+    # The token-type table stays: pretraining added its first row to every token, though LAVIS drops it.
     *renames.bert(r"text_encoder\.bert\."),
     *renames.mlm_head(r"text_encoder\."),
 ]

@@ -1,5 +1,6 @@
 """What LAVIS's own modules compute, for ours to be compared with."""
 
+import pytest
 import torch
 from tiny import VOCABULARY
 
@@ -51,7 +52,11 @@ def randomise(module):
 
 
 def write_albef(folder):
-    """A pretraining checkpoint from LAVIS's own class: momentum copies, queues and all."""
+    """A pretraining checkpoint from LAVIS's own class: momentum copies, queues and all.
+
+    Like ALBEF's released one, it has a token-type table, which LAVIS's own config leaves out.
+    """
+    pytest.importorskip("lavis")
     from lavis.models.albef_models.albef_pretrain import AlbefPretrain
     from lavis.models.med import BertForMaskedLM
 
@@ -60,7 +65,8 @@ def write_albef(folder):
         def init_tokenizer(cls):
             return None
 
-    model = randomise(WithoutTokenizer(albef_vit(32), BertForMaskedLM(albef_text_config()), queue_size=8))
+    text_encoder = BertForMaskedLM(albef_text_config(add_type_embeddings=True))
+    model = randomise(WithoutTokenizer(albef_vit(32), text_encoder, queue_size=8))
     torch.save({"model": model.state_dict(), "epoch": 29}, folder / "ALBEF.pth")
     (folder / "vocab.txt").write_text("\n".join(VOCABULARY) + "\n")
     return folder / "ALBEF.pth"
