@@ -1,5 +1,7 @@
 """The detector as an image encoder. It is loaded on first use, since stored regions need none."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -12,6 +14,7 @@ from lavis_hybridprompt.nn.linear import Precision, compute_dtype
 FOREIGN = "file:"
 """Marks a detector that is known only by name, from a file of its features."""
 PREPROCESSING = Preprocessing(480, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+_ACCELERATOR_BATCH = 32
 
 
 class RegionEncoder(ImageEncoder):
@@ -23,7 +26,7 @@ class RegionEncoder(ImageEncoder):
         self.precision = precision
         self._checkpoint = None if detector.startswith(FOREIGN) else Checkpoint.find(detector)
         self.source = self._checkpoint.source if self._checkpoint else detector
-        self._loaded: list[Detector] = []  # a list keeps it out of the model's parameters
+        self._loaded: dict[torch.device, Detector] = {}  # a dict keeps it out of the model's parameters
         self.register_buffer("anchor", torch.empty(0), persistent=False)
 
     @property
@@ -34,17 +37,19 @@ class RegionEncoder(ImageEncoder):
     def identity(self) -> str:
         return f"detector {self.source} {self.preprocessing} {self.dtype} {self.anchor.device.type}"
 
-    @torch.no_grad()
-    def forward(self, pixels: Tensor) -> list[Visual]:
+    @property
+    def batch_size(self) -> int:
+        """Images detected at once. On the CPU, one: it is as fast, and its rounding depends on no other."""
+        return 1 if self.anchor.device.type == "cpu" else _ACCELERATOR_BATCH
+
+    def forward(self, pixels: Sequence[Tensor]) -> list[Visual]:
         if self._checkpoint is None:
             raise InputError(
                 f"This model was trained on features from '{self.source.removeprefix(FOREIGN)}', a detector "
                 "that cannot be run here. Give a file of its features with --regions."
             )
-        if not self._loaded:
-            with torch.random.fork_rng(devices=[]):  # a cold cache must not change the run's random numbers
-                self._loaded.append(Detector(self._checkpoint.file.parent))
-        device = self.anchor.device
-        detector = self._loaded[0].to(device)
-        with torch.autocast(device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
-            return [Visual(*detector(image.to(device))) for image in pixels]
+        device, images, size = self.anchor.device, list(pixels), self.batch_size
+        if device not in self._loaded:
+            self._loaded = {device: Detector(self._checkpoint, self.precision, device)}
+        batches = (torch.stack(images[start : start + size]) for start in range(0, len(images), size))
+        return [visual for batch in batches for visual in self._loaded[device](batch.to(device))]
