@@ -20,6 +20,10 @@ def regions_options(parser: ArgumentParser) -> None:
         "--sizes", type=Path, help="image sizes that the features lack: a table, or the images"
     )
     parser.add_argument("--tag-names", type=Path, metavar="FILE", help="class names, one a line")
+    parser.add_argument(
+        "--tags", type=Path, nargs="+", metavar="FILE", help="each image's tags: Oscar's questions or labels"
+    )
+    parser.add_argument("--coco-tags", action="store_true", help="keep only the tags in COCO's 80 classes")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
 
 
@@ -28,14 +32,15 @@ def regions(args: Namespace) -> None:
     from lavis_hybridprompt.data.regions import open_regions
     from lavis_hybridprompt.store.region_store import convert_regions, extract_regions, holds_images
 
+    options = {name: getattr(args, name) for name in ("sizes", "tag_names", "tags", "coco_tags")}
     if holds_images(args.source):
-        if args.sizes or args.tag_names:
-            raise InputError(f"--sizes and --tag-names go with features, but {args.source} holds images.")
-        count = extract_regions(args.source, args.output, args.detector, args.device)
+        if any(options.values()):
+            raise InputError(f"--sizes and the tag options go with features, but {args.source} holds images.")
+        count, has_tags = extract_regions(args.source, args.output, args.detector, args.device), True
     else:
-        source = open_regions(args.source, sizes=args.sizes, tag_names=args.tag_names, detector=args.detector)
-        count = convert_regions(source, args.output)
-    show(f"{args.output}: {count} images")
+        source = open_regions(args.source, detector=args.detector, **options)
+        count, has_tags = convert_regions(source, args.output), source.has_tags
+    show(f"{args.output}: {count} images" + ("" if has_tags else ", without tags"))
 
 
 def average_options(parser: ArgumentParser) -> None:

@@ -87,6 +87,21 @@ def test_features_in_subfolders_are_converted_though_images_lie_beside_them(hybr
     assert source.get(source.find(str(folder / "val_0.png"))).boxes.tolist() == [[0, 0, 0.5, 1]]
 
 
+def test_oscars_release_is_converted_with_its_tags(hybridprompt, tmp_path):
+    release, questions = tmp_path / "vqa", [{"img_id": 7, "o": "sky;cat"}, {"img_id": 8, "o": "dog"}]
+    release.mkdir()
+    torch.save({key: torch.full((2, 2054), 0.5) for key in (7, 8)}, release / "val_img_frcnn_feats.pt")
+    assert "2 images, without tags" in hybridprompt("regions", release, "-o", tmp_path / "bare").out
+
+    convert = ["regions", release, "--tags", release / "val.json", "--coco-tags", "-o", tmp_path / "store"]
+    (release / "val.json").write_text(json.dumps(questions[:1]))
+    assert "image '8': no tags" in hybridprompt.refuses(*convert)
+    (release / "val.json").write_text(json.dumps(questions))
+    assert hybridprompt(*convert).out == f"{tmp_path / 'store'}: 2 images\n"
+    source = open_regions(tmp_path / "store")
+    assert (source.detector, source.get("7").tags) == ("oscar+coco-tags", ("cat",))
+
+
 def test_real_features_convert_train_and_answer(hybridprompt, real_data, tiny_bert, write_rows, tmp_path):
     features, store, run = real_data / "region_features", tmp_path / "store", tmp_path / "run"
     assert "10 images" in hybridprompt("regions", features / "lxmert/train2014_obj36.tsv", "-o", store).out
@@ -94,7 +109,7 @@ def test_real_features_convert_train_and_answer(hybridprompt, real_data, tiny_be
     rows = [
         {"image": p.name, "question": "Is it?", "answer": ["yes", "no"][n % 2]} for n, p in enumerate(images)
     ]
-    model = ["model.arch=tcf", f"model.weights={tiny_bert}", "run.max_epoch=1"]
+    model = ["model.arch=tcf", f"model.weights={tiny_bert}", "model.max_tag_tokens=0", "run.max_epoch=1"]
     hybridprompt("train", write_rows("rows.json", rows), "--regions", store, "-o", run, *model)
     ask = ["ask", images[0], "Is it?", "--model", run]
     assert hybridprompt.json(*ask, "--regions", store)[0]["answers"][0]["answer"] in ("yes", "no")

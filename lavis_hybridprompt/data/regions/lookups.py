@@ -38,6 +38,10 @@ class Lookups:
         self._sizes = Sizes(sizes) if sizes else None
         self._tag_names = [line.strip() for line in _read_lines(tag_names)] if tag_names else None
 
+    @property
+    def names_classes(self) -> bool:
+        return self._tag_names is not None
+
     def size(self, key: str) -> Size:
         if self._sizes is None:
             raise InputError(

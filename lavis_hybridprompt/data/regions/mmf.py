@@ -16,6 +16,7 @@ class MmfReader:
     detector = "mmf"
 
     def __init__(self, folder: Path, keys: list[str], lookups: Lookups) -> None:
+        self.has_tags = lookups.names_classes
         self._folder = folder
         self._keys = keys
         self._lookups = lookups

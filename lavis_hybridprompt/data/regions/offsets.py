@@ -11,6 +11,8 @@ from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.files import cache_folder, write_text
 
 KEY_LIMIT = 4096
+# Far above any real row; it keeps a file with no line ends out of memory.
+ROW_LIMIT = 1 << 26
 SCAN_BUFFER = 1 << 20
 
 Offsets = dict[str, tuple[int, int]]
@@ -35,6 +37,14 @@ def read_key(file: BinaryIO, start: int) -> str:
     """The first cell of the row at `start`; empty for a blank line."""
     file.seek(start)
     return file.readline(KEY_LIMIT).split(b"\t")[0].decode("utf-8-sig").strip()
+
+
+def read_row(path: Path, key: str, start: int) -> list[bytes]:
+    with path.open("rb") as file:
+        if read_key(file, start) != key:
+            raise InputError("the file has changed since it was indexed")
+        file.seek(start)
+        return file.readline(ROW_LIMIT).rstrip(b"\r\n").split(b"\t")
 
 
 def _listed_starts(path: Path, listing: Path) -> list[int] | None:

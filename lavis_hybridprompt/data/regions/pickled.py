@@ -52,9 +52,12 @@ _STAND_INS = {
 }
 
 
-class _ArrayUnpickler(pickle.Unpickler):
+class StandInUnpickler(pickle.Unpickler):
+    def stand_ins(self) -> dict[str, Any]:
+        return _STAND_INS
+
     def find_class(self, module: str, name: str) -> Any:
-        stand_in = _STAND_INS.get(f"{module}.{name}".replace("numpy._core.", "numpy.core."))
+        stand_in = self.stand_ins().get(f"{module}.{name}".replace("numpy._core.", "numpy.core."))
         if stand_in is None:
             raise pickle.UnpicklingError(
                 f"it asks for {module}.{name}; only arrays and plain values are read"
@@ -67,7 +70,7 @@ def load_pickled_dict(path: Path) -> dict[str, Any]:
         try:
             np.lib.format.read_magic(file)
             np.lib.format.read_array_header_1_0(file)
-            loaded = _unwrap(_ArrayUnpickler(file).load())
+            loaded = _unwrap(StandInUnpickler(file).load())
         except Exception as error:  # A damaged pickle can raise any kind.
             raise InputError(f"{path.name} was not loaded: {error}") from error
     if not isinstance(loaded, dict):

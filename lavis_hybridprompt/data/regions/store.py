@@ -1,9 +1,11 @@
 """Our own format: one SQLite file of exact float32 regions, which records what made them."""
 
 import json
+import re
 import sqlite3
 from collections.abc import Iterable
 from contextlib import closing
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +13,14 @@ import numpy as np
 
 from lavis_hybridprompt.data.regions.lookups import Lookups
 from lavis_hybridprompt.data.regions.regions import Regions
+from lavis_hybridprompt.data.regions.tags import COCO_ONLY
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.files import atomic_path
 
 VERSION = 1
 SQLITE_MAGIC = b"SQLite format 3\0"
 FLOAT = "<f4"
+OUR_DETECTOR = re.compile(r".+@[0-9a-f]{16,}")
 # No journal: the file only gets its name once it is complete.
 SCHEMA = """
 PRAGMA journal_mode = OFF;
@@ -77,6 +81,13 @@ class StoreReader:
             self._keys = [key for _, key in sorted(self._query("SELECT rowid, key FROM regions"))]
         except ValueError as error:
             raise InputError(f"{path}: {error}") from error
+
+    @cached_property
+    def has_tags(self) -> bool:
+        # Our detector and the filter to COCO's classes may leave every image of a small store without one.
+        if OUR_DETECTOR.fullmatch(self.detector) or self.detector.endswith(COCO_ONLY):
+            return True
+        return bool(self._query("SELECT 1 FROM regions WHERE tags != '[]' LIMIT 1"))
 
     def places(self) -> dict[str, str]:
         return {key: f"{self._path}, image '{key}'" for key in self._keys}

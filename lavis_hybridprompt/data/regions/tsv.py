@@ -10,12 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lavis_hybridprompt.data.regions.lookups import Lookups
-from lavis_hybridprompt.data.regions.offsets import read_key, row_offsets
+from lavis_hybridprompt.data.regions.offsets import ROW_LIMIT, read_row, row_offsets
 from lavis_hybridprompt.data.regions.regions import NO_BOXES, Regions, scale_boxes, split_joined
 from lavis_hybridprompt.errors import InputError
-
-# Far above any real row; it keeps a file with no line ends out of memory.
-ROW_LIMIT = 1 << 26
 
 
 def _decode(name: str, text: bytes | str, count: int, dtype: str = "<f4") -> np.ndarray:
@@ -90,8 +87,9 @@ LAYOUTS = (
 
 
 class TsvReader:
-    def __init__(self, path: Path, layout: Layout, lookups: Lookups) -> None:
+    def __init__(self, path: Path, layout: Layout, lookups: Lookups, *, has_tags: bool) -> None:
         self.detector = layout.detector
+        self.has_tags = has_tags
         self._path = path
         self._layout = layout
         self._lookups = lookups
@@ -102,11 +100,7 @@ class TsvReader:
 
     def read(self, key: str) -> Regions:
         _, start = self._offsets[key]
-        with self._path.open("rb") as file:
-            if read_key(file, start) != key:
-                raise InputError("the file has changed since it was indexed")
-            file.seek(start)
-            cells = file.readline(ROW_LIMIT).rstrip(b"\r\n").split(b"\t")
+        cells = read_row(self._path, key, start)
         if len(cells) != self._layout.columns:
             raise InputError(f"{len(cells)} columns, where the first row has {self._layout.columns}")
         return self._layout.decode(key, cells[1:], self._lookups)
@@ -125,5 +119,5 @@ def open_tsv(path: Path, lookups: Lookups) -> TsvReader | None:
             and layout.marker in cells[1]
             and (layout.marker or cells[1].isdigit())
         ):
-            return TsvReader(path, layout, lookups)
+            return TsvReader(path, layout, lookups, has_tags=lookups.names_classes or b'"class"' in line)
     return None
