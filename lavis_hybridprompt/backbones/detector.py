@@ -5,7 +5,7 @@ Q object queries, N regions.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from lavis_hybridprompt.backbones import renames
 from lavis_hybridprompt.backbones.base import take
-from lavis_hybridprompt.backbones.images import Visual
+from lavis_hybridprompt.backbones.images import ImageEncoder, Visual
 from lavis_hybridprompt.backbones.resnet import ResNet, activation_named, resnet_renames
 from lavis_hybridprompt.config import Precision
 from lavis_hybridprompt.errors import InputError
@@ -64,8 +64,10 @@ class Attention(nn.Module):
 
     def forward(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         projected = self.query(queries), self.key(keys), self.value(values)
-        by_head = (x.unflatten(2, (self.heads, -1)).transpose(1, 2) for x in projected)
-        return self.output(F.scaled_dot_product_attention(*by_head).transpose(1, 2).flatten(2))
+        queries, keys, values = (x.unflatten(2, (self.heads, -1)).transpose(1, 2) for x in projected)
+        return self.output(
+            F.scaled_dot_product_attention(queries, keys, values, None).transpose(1, 2).flatten(2)
+        )
 
 
 class Layer(nn.Module):
@@ -87,7 +89,7 @@ class Layer(nn.Module):
         return self.mlp_norm(x + self.contract(self.activation(self.expand(x))))
 
 
-class Detector(nn.Module):
+class Detector(ImageEncoder):
     """A frozen DETR on one device, from transformers' `config.json` and weights."""
 
     def __init__(self, checkpoint: Checkpoint, precision: Precision, device: torch.device) -> None:
@@ -135,8 +137,11 @@ class Detector(nn.Module):
         self.classifier = Linear(width, classes + 1)
         self.box_head = nn.ModuleList([Linear(width, width), Linear(width, width), Linear(width, 4)])
 
+    def forward(self, pixels: Sequence[Tensor] | Tensor) -> list[Visual]:
+        return [visual for group in self.groups(pixels) for visual in self.detect(group)]
+
     @torch.no_grad()
-    def forward(self, pixels: Tensor) -> list[Visual]:
+    def detect(self, pixels: Tensor) -> list[Visual]:
         """`pixels` [B, 3, S, S] are squashed to a square and ImageNet-normalised.
 
         An image's regions are the whole image, then the boxes by falling confidence. Its tags are the labels

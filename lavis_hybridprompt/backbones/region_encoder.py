@@ -14,7 +14,6 @@ from lavis_hybridprompt.nn.linear import Precision, compute_dtype
 FOREIGN = "file:"
 """Marks a detector that is known only by name, from a file of its features."""
 PREPROCESSING = Preprocessing(480, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
-_ACCELERATOR_BATCH = 32
 
 
 class RegionEncoder(ImageEncoder):
@@ -37,19 +36,13 @@ class RegionEncoder(ImageEncoder):
     def identity(self) -> str:
         return f"detector {self.source} {self.preprocessing} {self.dtype} {self.anchor.device.type}"
 
-    @property
-    def batch_size(self) -> int:
-        """Images detected at once. On the CPU, one: it is as fast, and its rounding depends on no other."""
-        return 1 if self.anchor.device.type == "cpu" else _ACCELERATOR_BATCH
-
-    def forward(self, pixels: Sequence[Tensor]) -> list[Visual]:
+    def forward(self, pixels: Sequence[Tensor] | Tensor) -> list[Visual]:
         if self._checkpoint is None:
             raise InputError(
                 f"This model was trained on features from '{self.source.removeprefix(FOREIGN)}', a detector "
                 "that cannot be run here. Give a file of its features with --regions."
             )
-        device, images, size = self.anchor.device, list(pixels), self.batch_size
+        device = self.anchor.device
         if device not in self._loaded:
             self._loaded = {device: Detector(self._checkpoint, self.precision, device)}
-        batches = (torch.stack(images[start : start + size]) for start in range(0, len(images), size))
-        return [visual for batch in batches for visual in self._loaded[device](batch.to(device))]
+        return self._loaded[device](pixels)

@@ -16,7 +16,8 @@ from lavis_hybridprompt.data.regions.store import StoreReader, refuse_existing
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.store.answering import choose_device, progress
 
-_IMAGES_PER_PART = 96
+_IMAGES_PER_BATCH = 32
+_IMAGES_PER_PART = 3 * _IMAGES_PER_BATCH
 
 
 def holds_images(source: Path) -> bool:
@@ -54,8 +55,8 @@ def extract_regions(images: Path, store: Path, detector: str | None, device: str
 
 
 def _detect(encoder: RegionEncoder, paths: list[Path]) -> Iterator[Regions]:
-    for start in range(0, len(paths), encoder.batch_size):
-        batch = paths[start : start + encoder.batch_size]
+    for start in range(0, len(paths), _IMAGES_PER_BATCH):
+        batch = paths[start : start + _IMAGES_PER_BATCH]
         visuals = encoder([encoder.preprocessing(load_image(path)) for path in batch])
         # One copy from the device for the whole batch.
         boxes = torch.cat([visual.boxes for visual in visuals])

@@ -179,7 +179,7 @@ def test_a_batch_gives_each_image_its_own_regions_with_one_wait(tmp_path):
     save_file(weights, tmp_path / "model.safetensors")
     detector, pixels = load(tmp_path), noise(0, count=5) * torch.tensor([0.1, 0.3, 1, 3, 9]).view(5, 1, 1, 1)
     with HostReads() as reads:
-        together = detector(pixels)
+        together = detector.detect(pixels)
     assert reads.count == 1
     assert len({len(found.boxes) for found in together}) > 1
     assert len({found.tags for found in together}) > 1
