@@ -1,10 +1,9 @@
-"""One value of a row as text, an id or answers. Errors give the cause; the caller adds the file and row."""
+"""One value of a row as text, an id or a question. Errors give the cause; callers add the place."""
 
-import ast
 import math
 import re
 from collections.abc import Mapping, Set
-from contextlib import suppress
+from dataclasses import dataclass
 from datetime import date, datetime, time
 from decimal import Decimal
 from functools import lru_cache
@@ -14,7 +13,7 @@ from uuid import UUID
 
 import numpy as np
 
-from lavis_hybridprompt.data.json_rows import DECODER, DecimalText
+from lavis_hybridprompt.data.json_rows import DecimalText
 from lavis_hybridprompt.data.records import QuestionId
 from lavis_hybridprompt.data.text_files import brief
 from lavis_hybridprompt.errors import InputError
@@ -25,10 +24,26 @@ MAX_ANSWERS = 1_000
 
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
-_LIST_START = re.compile(r"""\[\s*["'{\u201c\u2018]""")
-# A list of strings as a data frame writes it. Checked first, because Python reads ['a' 'b'] as ['ab'].
-_STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
-_PYTHON_LIST = re.compile(rf"\[\s*{_STRING}(?:\s*,\s*{_STRING})*\s*\]")
+FORMULA = re.compile(r"'*(?:[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+"""What a spreadsheet would run. Leading apostrophes match too, so that adding one can always be undone."""
+_IMAGE_TOKEN = re.compile(r"\A<image>|<image>\Z")
+_INSTRUCTION = re.compile(
+    r"""(?:(?<=\n)|(?<=[?.]\ )|(?<=\?))
+    (?: (?:please\ )? (?:(?:try\ to\ )?answer|reply|respond|give|provide|keep|use|be|output)\b [^.?\n]*
+        \b(?: (?:single|one|few|1)[\ -](?:word|phrase|number)s? | yes\ or\ no
+            | (?:short|brief|concise)\ (?:answer|phrase|response|reply)
+            | briefly | concisely | succinctly | (?:short|brief|concise)(?=[.!]?\Z) )
+        (?:\ (?:or|and|only|if|as)\b[^.?\n]*)? [.!:]?
+      | (?:short\ )?answer: )\Z""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A value that its file cannot give rightly. It is a fault only in a column that is read."""
+
+    cause: str
 
 
 def as_cell(value: Any) -> object:
@@ -57,8 +72,11 @@ def as_text(value: object, what: str, limit: int = MAX_TEXT_CHARS) -> str:
     if not isinstance(value, str):
         if value is None:
             return ""
+        if isinstance(value, Unreadable):
+            raise InputError(f"the {what} {value.cause}")
         if not isinstance(value, int):
-            raise InputError(f"the {what} must be text, not a list or an object")
+            kind = "a list or an object" if isinstance(value, list | tuple) else type(value).__name__
+            raise InputError(f"the {what} must be text, not {kind}")
         value = str(value).lower()
     if len(value) > limit:
         raise InputError(f"the {what} has {len(value):,} characters; the limit is {limit:,}")
@@ -94,31 +112,19 @@ def _shared_text(text: str, what: str) -> str:
     return as_prose(text, what)
 
 
-def as_answers(value: object, *, delimited: bool) -> tuple[str, ...]:
-    if delimited and isinstance(value, str) and value.startswith("["):
-        value = _list_in_cell(value.rstrip())
-    entries = value if isinstance(value, list) else [value]
-    if len(entries) > MAX_ANSWERS:
-        raise InputError(f"{len(entries):,} answers; the limit is {MAX_ANSWERS:,}")
-    answers = [as_label(_answer_in(entry) if type(entry) is tuple else entry, "answer") for entry in entries]
-    return tuple(filter(None, answers))
+def unguarded(cell: object) -> object:
+    """A sheet's cell without the apostrophe that kept a spreadsheet from running it."""
+    return cell[1:] if isinstance(cell, str) and cell.startswith("'") and FORMULA.match(cell, 1) else cell
 
 
-def _answer_in(members: tuple[tuple[str, object], ...]) -> object:
-    """The official files wrap each annotator's answer in an object."""
-    for key, value in members:
-        if key == "answer":
-            return value
-    raise InputError('an answer that is an object needs the key "answer"')
-
-
-def _list_in_cell(cell: str) -> object:
-    """The list that a cell spells out, or the cell itself if it is only text in brackets."""
-    with suppress(ValueError, RecursionError):
-        return DECODER.decode(cell)
-    if _PYTHON_LIST.fullmatch(cell):
-        with suppress(ValueError, SyntaxError):
-            return ast.literal_eval(cell)
-    if _LIST_START.match(cell):
-        raise InputError(f'cannot read the answers {brief(cell)}; write a list as ["a", "b"]')
-    return cell
+def as_question(value: object) -> str:
+    """Without what another model's prompt put around it: an image token, or an order to answer briefly."""
+    question = as_prose(value, "question", MAX_QUESTION_CHARS)
+    if not question:
+        raise InputError("the question is empty")
+    if question[-1] == "?" and question[0] != "<":
+        return question
+    bare = _IMAGE_TOKEN.sub("", question).strip()
+    while ending := _INSTRUCTION.search(bare, max(len(bare) - 200, 1)):
+        bare = bare[: ending.start()].rstrip()
+    return bare or question

@@ -11,6 +11,8 @@ from lavis_hybridprompt.errors import InputError
 
 PREFIX = "embedded:"
 MAX_EMBEDDED_BYTES = 50_000_000
+BASE64_IMAGE = r"(?:\\?/9j\\?/|iVBORw0KGg|R0lGOD|UklGR|SUkqA|TU0AK|Qk[0-3][A-Za-z0-9+/]{4}[AQgw]AAAA)"
+"""How JPEG, PNG, GIF, WebP, TIFF and BMP files begin in base64. JSON may escape a slash."""
 
 _in_use: "weakref.WeakValueDictionary[str, EmbeddedImage]" = weakref.WeakValueDictionary()
 

@@ -17,6 +17,7 @@ from tqdm import tqdm
 
 from lavis_hybridprompt.data import embedded
 from lavis_hybridprompt.data.records import Record
+from lavis_hybridprompt.data.text_files import listing
 from lavis_hybridprompt.errors import InputError
 
 ImageLike = str | os.PathLike[str] | Image.Image | bytes | bytearray | memoryview | BinaryIO | np.ndarray
@@ -39,7 +40,6 @@ SUFFIXES = (
     ".pgm",
     ".pbm",
 )
-MAX_LISTED_FAULTS = 20
 
 _SENSOR_BITS = (8, 10, 12, 14, 16)
 _DEEP_COLOUR = re.compile(r"RGB;16[BLN]")
@@ -133,12 +133,10 @@ def check_image_files(first_use: Mapping[str, str]) -> dict[str, str]:
     if not faults:
         return digests
 
-    lines = [f"{len(faults):,} of {len(first_use):,} images cannot be used:"]
-    lines += [f"  {first_use[path]}{path}: {faults[path]}" for path in list(faults)[:MAX_LISTED_FAULTS]]
-    if len(faults) > MAX_LISTED_FAULTS:
-        lines.append(f"  and {len(faults) - MAX_LISTED_FAULTS:,} more")
+    lines = [f"{first_use[path]}{path}: {cause}" for path, cause in faults.items()]
+    message = listing(f"{len(faults):,} of {len(first_use):,} images cannot be used:", lines)
     none_found = not digests and set(faults.values()) == {_MISSING}
-    raise (_NoneFoundError if none_found else InputError)("\n".join(lines))
+    raise (_NoneFoundError if none_found else InputError)(message)
 
 
 def _check(path: str) -> str | _ImageError:

@@ -84,7 +84,7 @@ FAULTS = {
     "ids.json": (json.dumps(ROWS).replace('"007"', '"12"'), "row 2: question_id '12' is also on row 1"),
     "column.csv": ("file;text\na;b\n", "no 'image' column; the columns are 'file', 'text'.*--column image="),
     "blank.csv": (HEADER + "a.jpg, ,yes\n", "row 2: the question is empty"),
-    "array.csv": (HEADER + "a.jpg,What?,['a' 'b']\n", "row 2: cannot read the answers"),
+    "array.csv": (HEADER + "a.jpg,What?,['a' 'b\n", "row 2: cannot read the answers"),
     "cut.json": (json.dumps(ROWS, indent=1)[:-2], "line 15: not valid JSON.*end of the file"),
     "extra.json": (one_row() + "[]", "text after the end"),
     "both.json": ('{"questions": [], "annotations": []}', "both 'questions' and 'annotations'"),
@@ -140,6 +140,8 @@ def test_answers_are_required_only_on_request(read):
     with pytest.raises(InputError, match="row 2: the answer is empty"):
         read("q.csv", HEADER + "a.jpg,What?,\n", need_answers=True)
     with pytest.raises(InputError, match="--column answer=NAME"):
+        read("q.json", one_row(label="yes"), need_answers=True)
+    with pytest.raises(InputError, match="Add a column named answer"):
         read("q.json", one_row(), need_answers=True)
 
 
