@@ -1,20 +1,30 @@
-# `make PYTHON=...` chooses the interpreter that creates .venv.
+# The interpreter that creates VENV. By default scripts/find_python.sh chooses one.
 PYTHON =
-BIN := .venv/bin
-INSTALLED := .venv/.installed
+VENV = .venv
+# yes or no. By default yes where LAVIS's dependencies have wheels: up to Python 3.11, on x86-64.
+LAVIS = $(shell $(BIN)/python -c "import platform, sys; \
+	print('yes' if sys.version_info < (3, 12) and platform.machine() == 'x86_64' else 'no')" 2>/dev/null)
+
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+EXTRAS_yes = lavis,
 PHOTO = $$($(BIN)/python -c "import skimage.data; print(skimage.data.data_dir)")/chelsea.png
 
-.PHONY: run test bench install
+.PHONY: run test lint pytest bench install
 
 run: $(INSTALLED)
 	$(BIN)/python -m torch.distributed.run train.py --cfg-path projects/hybridprompt.yaml
 	$(BIN)/hybridprompt ask "$(PHOTO)" "What animal is this?" "What color are its eyes?" "Is it asleep?"
 
-test: $(INSTALLED)
+test: lint pytest
+
+lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+pytest: $(INSTALLED)
 	$(BIN)/pytest
 
 bench: $(INSTALLED)
@@ -23,8 +33,8 @@ bench: $(INSTALLED)
 install: $(INSTALLED)
 
 $(INSTALLED): setup.cfg constraints.txt | $(BIN)/pip
-	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[$(EXTRAS_$(LAVIS))serve,dev]"
 	touch $@
 
 $(BIN)/pip:
-	python=$$(sh scripts/find_python.sh $(PYTHON)) && "$$python" -m venv .venv
+	python=$$(sh scripts/find_python.sh $(PYTHON)) && "$$python" -m venv $(VENV)

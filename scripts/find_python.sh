@@ -1,20 +1,30 @@
 #!/bin/sh
-# Print the first usable Python: of the arguments, or else of the usual places.
-[ $# -gt 0 ] || set -- python3.11 python3.10 python3 python \
-    "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.11*/bin/python "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.10*/bin/python
+# Print the first usable Python of the arguments, which are commands, paths or versions such as 3.13.
+# Those that LAVIS supports come first.
+[ $# -gt 0 ] || set -- 3.11 3.10 python3 python 3.13 3.14 3.12
 
 # Each is run, since a pyenv shim may exist without its Python, and Debian's Python without venv.
-for python in "$@"; do
-    if "$python" -c 'import ensurepip, sys; sys.exit(sys.version_info[:2] not in [(3, 10), (3, 11)])' 2>/dev/null; then
-        echo "$python"
-        exit 0
-    fi
+choose() {
+    for python in "$@"; do
+        if "$python" -c 'import ensurepip, sys; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 14))' 2>/dev/null; then
+            echo "$python"
+            exit 0
+        fi
+    done
+}
+
+for wanted in "$@"; do
+    case $wanted in
+        3.*) choose "python$wanted" "${PYENV_ROOT:-$HOME/.pyenv}/versions/$wanted".*/bin/python ;;
+        *) choose "$wanted" ;;
+    esac
 done
 
+echo "No Python from 3.10 to 3.14 with the venv module was found among: $*" >&2
 cat >&2 <<'MESSAGE'
-LAVIS needs Python 3.11 or 3.10 with the venv module, and none was found. Install one:
-  Debian 12, Ubuntu 22.04:  sudo apt install python3 python3-venv
-  anywhere:                 pyenv install 3.11    or    conda create -n vqa python=3.11 && conda activate vqa
+Install one:
+  Debian, Ubuntu:  sudo apt install python3 python3-venv
+  anywhere:        pyenv install 3.11    or    conda create -n vqa python=3.11 && conda activate vqa
 Then run make again. For a Python that is not on PATH, add PYTHON=/path/to/python.
 MESSAGE
 exit 1

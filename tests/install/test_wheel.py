@@ -1,17 +1,17 @@
 """What a wheel holds. scripts/check_install.py installs one in full."""
 
 import ast
-import configparser
 import os
 import re
 import shutil
 import subprocess
 import sys
 import zipfile
-from importlib.metadata import packages_distributions
+from importlib.metadata import PathDistribution
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 CHECKOUT = Path(__file__).parents[2]
 PACKAGE = "lavis_hybridprompt"
@@ -40,7 +40,7 @@ def unpacked(tmp_path_factory):
 def test_the_wheel_holds_the_package_recipes_and_configs_and_nothing_else(unpacked):
     expected = {f"{place}/{name}" for folder, place in SHIPPED.items() for name in files(CHECKOUT / folder)}
     held = {name for name in files(unpacked) if ".dist-info/" not in name}
-    assert held == expected, "a new folder needs a line under `packages` in setup.cfg"
+    assert held == expected, "a new kind of file needs a pattern under `package_data` in setup.cfg"
 
 
 def test_an_installed_user_reads_and_extends_shipped_recipes(unpacked, tmp_path):
@@ -70,22 +70,48 @@ def test_a_users_file_wins_over_a_shipped_one(tmp_path):
     assert or_shipped("configs/sample.yaml", tmp_path) == tmp_path / "configs" / "sample.yaml"
 
 
-def names(requirements):
-    found = re.findall(r"^\w[\w-]*", requirements, re.MULTILINE)
-    return {name.lower().replace("_", "-") for name in found}
+DISTRIBUTIONS = {"lavis": "salesforce-lavis", "PIL": "pillow", "yaml": "pyyaml", "starlette": "fastapi"}
+EXTRAS = {"plugin": "lavis", "server": "serve"}
 
 
-def test_every_import_is_declared_and_every_dependency_is_pinned():
-    setup = configparser.ConfigParser()
-    setup.read(CHECKOUT / "setup.cfg")
-    declared, imported = names(setup["options"]["install_requires"]), set()
-    for path in (CHECKOUT / PACKAGE).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_bytes(), feature_version=(3, 10))):
-            if isinstance(node, ast.Import):
-                imported |= {alias.name.split(".")[0] for alias in node.names}
-            elif isinstance(node, ast.ImportFrom) and not node.level:
-                imported.add(node.module.split(".")[0])
-    providers = packages_distributions()
-    for module in imported - sys.stdlib_module_names - {PACKAGE}:
-        assert names("\n".join(providers[module])) & declared, module
-    assert declared <= names((CHECKOUT / "constraints.txt").read_text())
+@pytest.fixture
+def requirements(unpacked):
+    """What the wheel asks for, by name, with one extra or none."""
+    listed = list(map(Requirement, PathDistribution(next(unpacked.glob("*.dist-info"))).requires))
+
+    def with_extra(extra=""):
+        found = {}
+        for wanted in listed:
+            if not wanted.marker or wanted.marker.evaluate({"extra": extra}):
+                found[wanted.name] = wanted.specifier & found.get(wanted.name, "")
+        return found
+
+    return with_extra
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_bytes(), feature_version=(3, 10))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module.split(".")[0]
+
+
+def test_every_import_is_declared_for_those_who_reach_it(requirements):
+    for name in files(CHECKOUT / PACKAGE):
+        if name.endswith(".py"):
+            declared = requirements(EXTRAS.get(name.partition("/")[0], ""))
+            for module in set(imports_of(CHECKOUT / PACKAGE / name)) - sys.stdlib_module_names - {PACKAGE}:
+                assert DISTRIBUTIONS.get(module, module.replace("_", "-")) in declared, name
+
+
+@pytest.mark.parametrize("extra", EXTRAS.values())
+def test_every_dependency_is_pinned(requirements, extra):
+    pinned = re.findall(r"^[\w-]+(?===)", (CHECKOUT / "constraints.txt").read_text(), re.MULTILINE)
+    assert requirements(extra).keys() <= set(pinned)
+
+
+def test_the_extra_admits_a_checkout_of_lavis_and_its_pins(requirements):
+    checkout = {"salesforce-lavis": "1.0.1", "transformers": "4.33.2", "timm": "0.4.12", "fairscale": "0.4.4"}
+    assert all(version in requirements("lavis")[name] for name, version in checkout.items())
+    assert not checkout.keys() & requirements()
