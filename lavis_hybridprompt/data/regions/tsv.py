@@ -119,5 +119,7 @@ def open_tsv(path: Path, lookups: Lookups) -> TsvReader | None:
             and layout.marker in cells[1]
             and (layout.marker or cells[1].isdigit())
         ):
-            return TsvReader(path, layout, lookups, has_tags=lookups.names_classes or b'"class"' in line)
+            # VinVL can be set to leave out the classes, which only a row with objects can show.
+            named = layout.decode is _vinvl and (b'"class"' in line or b'"rect"' not in line)
+            return TsvReader(path, layout, lookups, has_tags=named or lookups.names_classes)
     return None

@@ -91,6 +91,7 @@ def test_which_files_have_tags(tmp_path):
         assert (open_regions(path).has_tags, open_regions(path, tag_names=names).has_tags) == (False, True)
     vinvl = f"7\t{json.dumps({'objects': labels('cat')})}\n"
     assert open_regions(write(tmp_path / "with.tsv", vinvl)).has_tags
+    assert open_regions(write(tmp_path / "late.tsv", '6\t{"objects": []}\n' + vinvl)).has_tags
     assert not open_regions(write(tmp_path / "without.tsv", vinvl.replace('"class": "cat", ', ""))).has_tags
     with pytest.raises(InputError, match="only one"):
         open_regions(lxmert, tag_names=names, tags=names)
