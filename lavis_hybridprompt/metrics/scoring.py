@@ -16,6 +16,7 @@ from lavis_hybridprompt.metrics.matching import anls, as_number, exact_match, re
 from lavis_hybridprompt.metrics.values import value_key
 from lavis_hybridprompt.metrics.vqa import vqa_accuracy
 from lavis_hybridprompt.prompts.topics import Topics
+from lavis_hybridprompt.text import answer_key
 
 METRICS: Mapping[str, Callable[[str, Sequence[str]], float]] = {
     rule.__name__: rule for rule in (exact_match, vqa_accuracy, anls, relaxed, set_match)
@@ -47,7 +48,7 @@ def choose_metric(records: Sequence[Record], metric: str | None = None) -> str:
         count = len(record.answers)
         if not count:
             raise InputError(f"{record.where}: there is no answer to score against")
-        if metric == "vqa_accuracy" and count < _FEWEST_FOR_FULL_MARKS:
+        if metric == "vqa_accuracy" and count < _FEWEST_FOR_FULL_MARKS and not record.weights:
             raise InputError(
                 f"{record.where}: {count} answer{'s' * (count > 1)}"
                 f"{', where most rows have ten' * ten_answers}; the VQA accuracy needs at least "
@@ -89,12 +90,18 @@ def score(
     return Scored(scores, report)
 
 
+def score_answer(record: Record, prediction: str | None, metric: str) -> float:
+    """From 0 to 1. Unlike the rules in `METRICS`, it heeds the weights that a file gives its answers."""
+    if prediction is None:
+        return 0.0
+    if not record.weights:
+        return METRICS[metric](prediction, record.answers)
+    rule = exact_match if metric == "vqa_accuracy" else METRICS[metric]  # The weights are its scores already.
+    return max(weight * rule(prediction, [answer]) for answer, weight in record.weights)
+
+
 def question_scores(records: Sequence[Record], predictions: Sequence[str | None], metric: str) -> list[float]:
-    rule = METRICS[metric]
-    return [
-        0.0 if prediction is None else rule(prediction, record.answers)
-        for prediction, record in zip(predictions, records, strict=True)
-    ]
+    return [score_answer(record, answer, metric) for record, answer in zip(records, predictions, strict=True)]
 
 
 def answer_type(record: Record) -> str:
@@ -103,7 +110,7 @@ def answer_type(record: Record) -> str:
     answer = majority_answer(record)
     if value_key(answer) in (("yes",), ("no",)):
         return YES_NO
-    return "other" if as_number(answer) is None else "number"
+    return "other" if as_number(answer) is None or answer_key(answer) == "none" else "number"
 
 
 def topic_of(record: Record, topics: Topics | None = None) -> str:

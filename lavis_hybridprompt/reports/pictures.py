@@ -1,4 +1,4 @@
-"""The explain page's pictures: the photo and attention heat maps over it, as data URLs."""
+"""The pages' pictures: photos, and attention heat maps over them, as data URLs."""
 
 import base64
 import io
@@ -18,17 +18,17 @@ HEAT_SIDE = 384
 HEAT_COLOURS = colormaps["inferno"]
 
 
-def downscaled(image: Image.Image) -> Image.Image:
+def downscaled(image: Image.Image, side: int = LONGEST_SIDE) -> Image.Image:
     photo = image.convert("RGB")
-    photo.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    photo.thumbnail((side, side))
     # Pages get shared, and a camera's metadata should not go with them.
     photo.info = {}
     return photo
 
 
-def data_url(image: Image.Image) -> str:
+def data_url(image: Image.Image, quality: int = 85) -> str:
     encoded = io.BytesIO()
-    image.save(encoded, "JPEG", quality=85)
+    image.save(encoded, "JPEG", quality=quality)
     return f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode('ascii')}"
 
 

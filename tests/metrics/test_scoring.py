@@ -86,3 +86,9 @@ def test_calibration_error_weighs_each_bin_by_its_questions():
 def test_scoring_needs_neither_torch_nor_lavis():
     code = "import sys, lavis_hybridprompt.metrics; print({'torch', 'lavis'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("metric", [None, "vqa_accuracy"])
+def test_weighted_answers_earn_their_weight(metric):
+    record = Record(1, "/a.jpg", "What?", ("cat", "kitten"), weights=(("cat", 1.0), ("kitten", 0.6)))
+    assert score([record] * 3, ["Cat", "a kitten", "dog"], metric).scores == [1, 0.6, 0]
