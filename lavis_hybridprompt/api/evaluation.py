@@ -1,28 +1,117 @@
-"""Scoring predictions."""
+"""Scoring answers: a model's, or those in a file of predictions."""
 
-from collections.abc import Sequence
+import filecmp
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from lavis_hybridprompt.api.files import Data, PathLike
-from lavis_hybridprompt.data.predictions import match_predictions, read_predictions
+from lavis_hybridprompt.api.checks import check_page_output
+from lavis_hybridprompt.api.files import Data, DataLike, PathLike
+from lavis_hybridprompt.data.prediction_joins import match_predictions
+from lavis_hybridprompt.data.prediction_rows import NAME_THE_COLUMN, Prediction, Predictions, read_predictions
+from lavis_hybridprompt.data.questions import COLUMNS
 from lavis_hybridprompt.data.records import Record
-from lavis_hybridprompt.metrics import score
+from lavis_hybridprompt.errors import InputError
+from lavis_hybridprompt.metrics import choose_metric, score
+from lavis_hybridprompt.reports.baselines import compare_with_baselines
 
 
-def evaluate_predictions(data: PathLike | Data, predictions: PathLike) -> dict[str, Any]:
-    """The same report as `Answerer.evaluate`. It needs no model and no images."""
-    records = Data.of(data).records(need_answers=True)
-    answers = match_predictions(records, read_predictions(Path(predictions)), Path(predictions))
-    return with_lavis_accuracy(score(records, answers).report, records, answers)
+def evaluate_predictions(
+    data: DataLike,
+    predictions: PathLike | Iterable[Any],
+    *,
+    metric: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    report: PathLike | None = None,
+    min_score: float | None = None,
+) -> dict[str, Any]:
+    """The same report as `Answerer.evaluate`. It needs no model and no images.
+
+    `predictions` is a file or rows, and `columns` maps our column names to theirs. `report` names an HTML
+    page to write. An answer whose score is below `min_score` counts as an abstention.
+    """
+    check_evaluation(report, min_score)
+    data = Data.of(data)
+    records = data.records(need_answers=True)
+    metric = choose_metric(records, metric)
+    given = read_predictions(
+        Path(predictions) if isinstance(predictions, str | os.PathLike) else predictions, columns
+    )
+    in_one_table = predictions is data.path or _same_content(data.file, given.file)
+    if in_one_table:
+        _refuse_own_answers(data, given)
+    rows = (
+        given.rows if in_one_table and len(given.rows) == len(records) else match_predictions(records, given)
+    )
+    if min_score is not None:
+        _require_scores(rows, given.name)
+    return evaluate_answers(
+        records,
+        [row.answer for row in rows],
+        [row.score for row in rows],
+        metric=metric,
+        min_score=min_score,
+        report=report,
+        title=" on ".join(file.name for file in (given.file, data.file) if file) or "Predictions",
+    )
+
+
+def check_evaluation(report: PathLike | None, min_score: float | None) -> None:
+    """Refuses bad options before the work of answering."""
+    if report is not None:
+        check_page_output(Path(report), None)
+    if min_score is not None and not 0 <= min_score <= 1:
+        raise InputError(f"min-score must be between 0 and 1, not {min_score}.")
+
+
+def evaluate_answers(
+    records: Sequence[Record],
+    answers: Sequence[str | None],
+    confidences: Sequence[float | None] | None = None,
+    *,
+    metric: str | None = None,
+    min_score: float | None = None,
+    report: PathLike | None = None,
+    title: str = "Evaluation",
+    on_blip: bool = False,
+    untrained: Sequence[str] | None = None,
+    train: Sequence[Record] = (),
+) -> dict[str, Any]:
+    """The report of `score`, with `baselines` and `warnings`. Writes the page that `report` names."""
+    if min_score is not None and confidences is not None:
+        pairs = zip(answers, confidences, strict=True)
+        answers = [answer if (confidence or 0) >= min_score else None for answer, confidence in pairs]
+    result = score(records, answers, metric, on_blip=on_blip).report
+    if min_score is not None and "coverage" not in result:
+        result |= {"coverage": 100.0, "accuracy_answered": result["accuracy"]}
+    if report is None:
+        baselines = compare_with_baselines(
+            records, answers, result["metric"], untrained=untrained, train=train
+        )
+    else:
+        from lavis_hybridprompt.reports.report_page import write_report  # loads matplotlib
+
+        baselines = write_report(
+            Path(report),
+            records,
+            answers,
+            confidences,
+            result["metric"],
+            title=title,
+            untrained=untrained,
+            train=train,
+        )
+    result |= {"baselines": baselines.accuracies, "warnings": baselines.warnings}
+    return with_lavis_accuracy(result, records, answers)
 
 
 def with_lavis_accuracy(
     report: dict[str, Any], records: Sequence[Record], predictions: Sequence[str | None]
 ) -> dict[str, Any]:
     """A report of the VQA accuracy gains the figure of LAVIS's own scorer, or a note on how to get it."""
-    if report["metric"] != "vqa_accuracy":
+    if report["metric"] != "vqa_accuracy" or any(record.weights for record in records):
         return report
     if find_spec("lavis") is None:
         return report | {"lavis_accuracy": None, "lavis_note": "lavis_accuracy needs the extra [lavis]"}
@@ -30,3 +119,27 @@ def with_lavis_accuracy(
     from lavis_hybridprompt.plugin.evaluator import lavis_accuracy  # loads LAVIS, which takes seconds
 
     return report | {"lavis_accuracy": lavis_accuracy(records, predictions)}
+
+
+def _same_content(one: Path | None, other: Path | None) -> bool:
+    return bool(one and other and (one.samefile(other) or filecmp.cmp(one, other, shallow=False)))
+
+
+def _refuse_own_answers(data: Data, predictions: Predictions) -> None:
+    truth = [data.columns["answer"]] if "answer" in data.columns else COLUMNS["answer"]
+    if not data.annotations and set(map(str.casefold, truth)) & set(
+        map(str.casefold, predictions.answer_columns)
+    ):
+        raise InputError(
+            f"{predictions.name}: these are the right answers themselves, which would score 100. Give a "
+            f"model's predictions; if they are in another column, use {NAME_THE_COLUMN.format('answer')}"
+        )
+
+
+def _require_scores(rows: Sequence[Prediction], name: str) -> None:
+    for row in rows:
+        if row.answer is not None and row.score is None:
+            raise InputError(
+                f"{name}, row {row.row}: min-score needs a score from 0 to 1. Predict with --top-k 1, "
+                f"or name the column with {NAME_THE_COLUMN.format('score')}"
+            )

@@ -1,32 +1,48 @@
-"""Prediction files: writing them, reading them back, and checking them against their questions."""
+"""Writing prediction files, and knowing which ones may be written over."""
 
-import csv
+import hashlib
+import io
 import json
 import os
-import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import TextIO
+from typing import Any
 
-from lavis_hybridprompt.data.cells import as_id, as_text
+from PIL import Image
+
+from lavis_hybridprompt.data.embedded import PREFIX, embedded_bytes
+from lavis_hybridprompt.data.images import FORMATS, file_digest
 from lavis_hybridprompt.data.official import official_split
+from lavis_hybridprompt.data.prediction_joins import require_same_ids
 from lavis_hybridprompt.data.records import QuestionId, Record
-from lavis_hybridprompt.data.tables import column_names, is_delimited, read_table
-from lavis_hybridprompt.data.text_files import brief, row_error
+from lavis_hybridprompt.data.sheets import write_csv, write_workbook
+from lavis_hybridprompt.data.tables import read_table
+from lavis_hybridprompt.data.text_files import brief
 from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.files import atomic_path
+from lavis_hybridprompt.files import atomic_path, cache_folder
 
-_NEEDED = ("question_id", "answer")
-# What a spreadsheet would run. Leading apostrophes match too, so that adding one can always be undone.
-_FORMULA = re.compile(r"'*(?:[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
-_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(?:\.[0-9]+)?")
+_SHEET_WRITERS = {".csv": write_csv, ".xlsx": write_workbook}
+SUFFIXES = (".json", ".jsonl", *_SHEET_WRITERS)
+
+
+def prediction_row(
+    record: Record, answer: str | None, *, evalai: bool = False, **more: Any
+) -> dict[str, Any]:
+    """A row with the columns of a training file, and `more`, such as `score`. None is an abstention."""
+    if evalai:
+        return {"question_id": record.question_id, "answer": answer}
+    choices = {"choices": list(record.choices)} if record.choices else {}
+    asked = {"question_id": record.question_id, "image": str(record.image), "question": record.question}
+    return {**asked, "answer": answer, **more, **choices}
 
 
 def check_prediction_path(path: Path) -> None:
     """Refuse a path that cannot take predictions, before the work of making them."""
-    if path.suffix.lower() not in _WRITERS:
-        raise InputError(f"{path}: the name must end in one of {', '.join(_WRITERS)}")
+    if path.suffix.lower() not in SUFFIXES:
+        raise InputError(f"{path}: the name must end in one of {', '.join(SUFFIXES)}")
     check_writable(path)
 
 
@@ -39,57 +55,32 @@ def check_writable(path: Path) -> None:
 
 
 def holds_predictions(path: Path) -> bool:
-    """Whether the file has only the columns that we write. Any other one may be someone's data."""
+    """Whether the file is still exactly as `write_predictions` left it.
+
+    Its columns cannot tell: a corrected sheet has the same ones, and so has a training file.
+    """
     try:
-        names = set(column_names(path, _NEEDED))
-    except InputError:
+        return _receipt(path).read_text(encoding="ascii") == file_digest(path)
+    except (OSError, ValueError):
         return False
-    return set(_NEEDED) <= names <= {*_NEEDED, "score", "answers"}
 
 
 def write_predictions(path: Path, rows: Iterable[Mapping[str, object]]) -> int:
-    """Write rows as they come and return their number. The file appears only once it is complete."""
+    """Write the rows and return their number. The file appears only once it is complete."""
     check_prediction_path(path)
-    with atomic_path(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
-        return _WRITERS[path.suffix.lower()](file, rows)
-
-
-def read_predictions(path: Path) -> dict[QuestionId, str]:
-    columns = {name: [name] for name in _NEEDED}
-    delimited = is_delimited(path)
-    predictions: dict[QuestionId, str] = {}
-    row_of_id: dict[str, int] = {}
-    for row, cells in read_table(path, columns, required=columns):
-        id_cell, answer = (_restore(str(cell)) for cell in cells) if delimited else cells
-        try:
-            question_id = as_id(id_cell, delimited=delimited)
-            if question_id is None:
-                raise InputError("the question_id is empty")
-            if (first := row_of_id.setdefault(str(question_id), row)) != row:
-                raise InputError(f"question_id {brief(question_id)} is also on row {first}")
-            if answer is None:
-                raise InputError("the answer is null")
-            predictions[question_id] = as_text(answer, "answer")
-        except InputError as error:
-            raise row_error(path, row, error) from None
-    return predictions
-
-
-def match_predictions(
-    records: Sequence[Record], predictions: Mapping[QuestionId, str], source: Path
-) -> list[str]:
-    """Each record's predicted answer. `source` names the predictions in errors."""
-    return answers_in_order([record.question_id for record in records], predictions, str(source))
-
-
-def answers_in_order(
-    ids: Sequence[QuestionId], predictions: Mapping[QuestionId, str], context: str
-) -> list[str]:
-    """Ids are compared as text, because a CSV file cannot tell 12 from "12"."""
-    answers = {str(question_id): answer for question_id, answer in predictions.items()}
-    wanted = list(map(str, ids))
-    _require_same_ids(wanted, answers, context)
-    return [answers[question_id] for question_id in wanted]
+    suffix = path.suffix.lower()
+    with atomic_path(path) as temporary:
+        rows = _with_images_seen_from(path, rows)
+        if suffix in _SHEET_WRITERS:
+            count = len(rows := list(rows))
+            _SHEET_WRITERS[suffix](temporary, rows)
+        else:
+            count = _write_json(temporary, rows, lines=suffix == ".jsonl")
+        digest = file_digest(temporary)
+    with suppress(OSError):  # Without a receipt the file is only safer.
+        _receipt(path).parent.mkdir(parents=True, exist_ok=True)
+        _receipt(path).write_text(digest, encoding="ascii")
+    return count
 
 
 def check_submission(ids: Sequence[QuestionId], questions: Path) -> None:
@@ -106,64 +97,52 @@ def check_submission(ids: Sequence[QuestionId], questions: Path) -> None:
             raise InputError(f"EvalAI needs one answer a question, but id {question_id} has {uses}")
     rows = read_table(questions, {"question_id": ["question_id"]}, required=["question_id"])
     wanted = [str(question_id) for _, (question_id,) in rows]
-    _require_same_ids(wanted, list(map(str, ids)), f"EvalAI needs exactly the questions of {questions}")
+    require_same_ids(wanted, list(map(str, ids)), f"EvalAI needs exactly the questions of {questions}")
 
 
-def _require_same_ids(wanted: Collection[str], given: Collection[str], context: str) -> None:
-    wanted_set, given_set = set(wanted), set(given)
-    faults = []
-    if missing := [question_id for question_id in wanted if question_id not in given_set]:
-        faults.append(
-            f"answers are missing for {len(missing):,} of {len(wanted):,} questions {_some(missing)}"
-        )
-    if unknown := [question_id for question_id in given if question_id not in wanted_set]:
-        faults.append(f"{len(unknown):,} of {len(given):,} answers have an unknown id {_some(unknown)}")
-    if faults:
-        raise InputError(f"{context}: {'; '.join(faults)}")
+def _receipt(path: Path) -> Path:
+    """Where the digest of what we last wrote to this path is kept."""
+    return cache_folder() / "predictions" / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
 
 
-def _some(ids: Sequence[str]) -> str:
-    return f"(question_id {', '.join(ids[:3])}{', ...' if len(ids) > 3 else ''})"
-
-
-def _write_json(file: TextIO, rows: Iterable[Mapping[str, object]]) -> int:
-    count = 0
-    file.write("[")
-    for count, row in enumerate(rows, 1):
-        file.write((",\n" if count > 1 else "\n") + json.dumps(dict(row), ensure_ascii=False))
-    file.write("\n]\n")
-    return count
-
-
-def _write_json_lines(file: TextIO, rows: Iterable[Mapping[str, object]]) -> int:
-    count = 0
+def _with_images_seen_from(
+    path: Path, rows: Iterable[Mapping[str, object]]
+) -> Iterator[Mapping[str, object]]:
+    spell = cache(_image_speller(path))
     for row in rows:
-        file.write(json.dumps(dict(row), ensure_ascii=False) + "\n")
-        count += 1
-    return count
+        yield {**row, "image": spell(image)} if isinstance(image := row.get("image"), str) else row
 
 
-def _write_csv(file: TextIO, rows: Iterable[Mapping[str, object]]) -> int:
+def _image_speller(path: Path) -> Callable[[str], str]:
+    """From a record's image to the path by which a reader of `path` finds it."""
+    folder = path.parent.resolve()
+
+    def spell(image: str) -> str:
+        # A sheet is for a person to correct, who must be able to open the image.
+        if path.suffix.lower() in _SHEET_WRITERS and (content := embedded_bytes(image)):
+            image = _unpack(content, folder / f"{path.stem}_images" / image.removeprefix(PREFIX))
+        # With a folder in common, the two are likely to be moved together.
+        if Path(image).is_absolute() and Path(image).parts[:2] == folder.parts[:2]:
+            return Path(os.path.relpath(image, folder)).as_posix()
+        return image
+
+    return spell
+
+
+def _unpack(content: bytes, stem: Path) -> str:
+    with Image.open(io.BytesIO(content), formats=FORMATS) as image:
+        path = stem.with_suffix(f".{str(image.format).lower()}")
+    with atomic_path(path, durable=False) as temporary:
+        temporary.write_bytes(content)
+    return str(path)
+
+
+def _write_json(path: Path, rows: Iterable[Mapping[str, object]], *, lines: bool) -> int:
     count = 0
-    for count, row in enumerate(rows, 1):
-        if count == 1:
-            # All text is quoted, so that it survives a reader that splits on semicolons or trims spaces.
-            writer = csv.DictWriter(file, list(row), quoting=csv.QUOTE_NONNUMERIC)
-            file.write(",".join(row) + "\r\n")
-        writer.writerow({name: _neutralise(value) for name, value in row.items()})
+    with path.open("w", encoding="utf-8", newline="") as file:
+        file.write("" if lines else "[")
+        for count, row in enumerate(rows, 1):
+            text = json.dumps(dict(row), ensure_ascii=False)
+            file.write(f"{text}\n" if lines else f"{',' * (count > 1)}\n{text}")
+        file.write("" if lines else "\n]\n")
     return count
-
-
-def _neutralise(value: object) -> object:
-    if isinstance(value, list | tuple | dict):
-        return json.dumps(value, ensure_ascii=False)
-    if isinstance(value, str) and _FORMULA.match(value) and not _NEGATIVE_NUMBER.fullmatch(value):
-        return f"'{value}"
-    return value
-
-
-def _restore(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
-
-
-_WRITERS = {".json": _write_json, ".jsonl": _write_json_lines, ".csv": _write_csv}

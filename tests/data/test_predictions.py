@@ -1,32 +1,43 @@
 import csv
+import io
 import json
-from pathlib import Path
+import shutil
 
+import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
+from lavis_hybridprompt.data.embedded import Spool
+from lavis_hybridprompt.data.images import load_image
+from lavis_hybridprompt.data.prediction_joins import match_predictions
+from lavis_hybridprompt.data.prediction_rows import read_predictions
 from lavis_hybridprompt.data.predictions import (
     check_prediction_path,
     check_submission,
-    match_predictions,
-    read_predictions,
+    holds_predictions,
+    prediction_row,
     write_predictions,
 )
+from lavis_hybridprompt.data.questions import read_records
 from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.errors import InputError
 
-texts = st.text("=+-@'\"\t\r\n ,;[]1aé", max_size=6)
-ids = st.integers(-(10**12), 10**12) | st.sampled_from(["007", "=a", "'=a", "-x", "a,b", "1.0"])
+SUFFIXES = [".json", ".jsonl", ".csv", ".xlsx"]
+texts = st.none() | st.text("=+-@'\"\t\r\n ,;[]1aé", min_size=1, max_size=6).filter(str.strip)
+ids = st.integers(-(10**17), 10**17) | st.sampled_from(["007", "=a", "'=a", "-x", "a,b", "1.0"])
 
 
-@settings(derandomize=True, deadline=None, max_examples=300)
-@given(st.dictionaries(ids, texts, min_size=1, max_size=5), st.sampled_from([".json", ".jsonl", ".csv"]))
-def test_predictions_read_back_unchanged(tmp_path_factory, predictions, suffix):
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(st.dictionaries(ids, texts, min_size=1, max_size=8))
+def test_predictions_read_back_unchanged(tmp_path_factory, suffix, predictions):
     path = tmp_path_factory.getbasetemp() / f"predictions{suffix}"
     rows = ({"question_id": key, "answer": answer, "score": 0.5} for key, answer in predictions.items())
     assert write_predictions(path, rows) == len(predictions)
-    assert list(read_predictions(path).items()) == list(predictions.items())
+    read = [(str(row.question_id), row.answer, row.score) for row in read_predictions(path).rows]
+    assert read == [(str(key), answer, 0.5) for key, answer in predictions.items()]
 
 
 def test_csv_neutralises_formulas_but_not_negative_numbers(tmp_path):
@@ -35,6 +46,71 @@ def test_csv_neutralises_formulas_but_not_negative_numbers(tmp_path):
     with (tmp_path / "p.csv").open(newline="") as file:
         cells = [row["answer"] for row in csv.DictReader(file)]
     assert cells == ["'=1+1", "'+1", "'-1+1", "'@x", "' =1", "'\t1", "-3", "-2.5"]
+
+
+def test_a_workbook_holds_text_as_text(tmp_path):
+    answers = ["=1+1", "#N/A", "007", "1/2", "TRUE"]
+    write_predictions(tmp_path / "p.xlsx", ({"answer": answer, "score": 0.5} for answer in answers))
+    rows = list(openpyxl.load_workbook(tmp_path / "p.xlsx").active.iter_rows(min_row=2))
+    assert [(a.value, a.data_type, a.number_format, s.value) for a, s in rows] == [
+        (answer, "s", "@", 0.5) for answer in answers
+    ]
+
+
+def test_rows_name_the_image_and_question_except_for_evalai():
+    record = Record(7, "/data/a.jpg", "What?")
+    assert prediction_row(record, "cat", evalai=True) == {"question_id": 7, "answer": "cat"}
+    assert prediction_row(record, None, score=0.1) == {
+        "question_id": 7, "image": "/data/a.jpg", "question": "What?", "answer": None, "score": 0.1
+    }  # fmt: skip
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("place", ["p", "photos/p", "out/deep/p"])
+def test_predictions_are_a_training_file_even_after_a_move(tmp_path, place, suffix):
+    old, new = tmp_path / "old", tmp_path / "new"
+    asked = [
+        ("-1.png", "=Why?", "-ve", ()),
+        ("b.png", "Which?", "1/2", ("1/2", "007")),
+        ("c.png", "Q", "a\x0bb_x0041_", ()),
+    ]
+    records = [Record(n, str(old / "photos" / i), q, choices=c) for n, (i, q, _, c) in enumerate(asked, 1)]
+    rows = (prediction_row(record, row[2], score=0.5) for record, row in zip(records, asked, strict=True))
+    write_predictions(old / f"{place}{suffix}", rows)
+    old.rename(new)
+    read = read_records(new / f"{place}{suffix}", need_answers=True)
+    assert [(r.image, r.question, *r.answers, r.choices) for r in read] == [
+        (str(new / "photos" / image), *rest) for image, *rest in asked
+    ]
+
+
+def test_a_sheet_gets_files_for_embedded_images(tmp_path):
+    Image.new("RGB", (4, 4), "red").save(content := io.BytesIO(), "PNG")
+    records = [Record(1, Spool().add(content.getvalue()), "What?", has_id=False)]
+    for name in ("p.csv", "p.json"):
+        write_predictions(tmp_path / name, [prediction_row(records[0], "red")])
+        assert match_predictions(records, read_predictions(tmp_path / name))[0].answer == "red"
+    (record,) = read_records(tmp_path / "p.csv")
+    assert record.image.startswith(str(tmp_path / "p_images"))
+    assert load_image(record.image).getpixel((0, 0)) == (255, 0, 0)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_only_our_own_untouched_output_may_be_replaced(tmp_path, suffix):
+    path, corrected = tmp_path / f"p{suffix}", tmp_path / f"corrected{suffix}"
+    for target, answer in [(path, "cat"), (path, "cow"), (corrected, "dog")]:
+        write_predictions(target, [prediction_row(Record(1, "/a.jpg", "What?"), answer)])
+        assert holds_predictions(target)
+    assert not holds_predictions(shutil.copy(path, tmp_path / f"reviewed{suffix}"))
+    shutil.copy(corrected, path)
+    assert not holds_predictions(path)
+
+
+def test_an_unwritable_cache_does_not_stop_predictions(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    assert write_predictions(tmp_path / "p.json", [{"question_id": 1, "answer": "a"}]) == 1
+    assert not holds_predictions(tmp_path / "p.json")
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
@@ -52,26 +128,13 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("p.xlsx", "must end in"), ("folder.json", "is a folder"), ("file/p.json", "not a folder")],
+    [("p.xls", "must end in"), ("folder.json", "is a folder"), ("file/p.json", "not a folder")],
 )
 def test_bad_output_paths(tmp_path, name, message):
     (tmp_path / "folder.json").mkdir()
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match=message):
         check_prediction_path(tmp_path / name)
-
-
-def test_duplicate_predictions_are_refused(tmp_path):
-    (tmp_path / "p.csv").write_text("question_id,answer\n1,a\n1,b\n")
-    with pytest.raises(InputError, match="row 3: question_id 1 is also on row 2"):
-        read_predictions(tmp_path / "p.csv")
-
-
-def test_predictions_match_records_by_the_text_of_their_ids():
-    records = [Record(key, "/a.jpg", "What?") for key in ("12", 7, "007")]
-    assert match_predictions(records, {"007": "c", "7": "b", 12: "a"}, Path("p.csv")) == ["a", "b", "c"]
-    with pytest.raises(InputError, match=r"p\.csv: .*missing for 2 of 3.*1 of 2 answers have an unknown id"):
-        match_predictions(records, {12: "a", 8: "b"}, Path("p.csv"))
 
 
 @pytest.mark.parametrize(
