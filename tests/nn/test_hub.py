@@ -54,9 +54,8 @@ class Hub(BaseHTTPRequestHandler):
             ]
             body = json.dumps(rows).encode()
         elif path.startswith("/api/"):
-            body = json.dumps(
-                {"id": "test/x", "sha": COMMIT, "siblings": [{"rfilename": n} for n in files]}
-            ).encode()
+            card = {"id": "test/x", "private": False, "downloads": 0, "likes": 0, "tags": [], "sha": COMMIT}
+            body = json.dumps({**card, "siblings": [{"rfilename": name} for name in files]}).encode()
         else:
             body = files[name]
         self.send_response(200)
