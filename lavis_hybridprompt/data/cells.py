@@ -26,7 +26,6 @@ _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 FORMULA = re.compile(r"'*(?:[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 """What a spreadsheet would run. Leading apostrophes match too, so that adding one can always be undone."""
-_IMAGE_TOKEN = re.compile(r"\A<image>|<image>\Z")
 _INSTRUCTION = re.compile(
     r"""(?:(?<=\n)|(?<=[?.]\ )|(?<=\?))
     (?: (?:please\ )? (?:(?:try\ to\ )?answer|reply|respond|give|provide|keep|use|be|output)\b [^.?\n]*
@@ -89,6 +88,8 @@ def as_id(value: object, *, delimited: bool) -> QuestionId | None:
     """JSON's ids keep their type. A CSV cell is an integer only if that loses nothing, so 007 stays text."""
     if type(value) is int:
         return value
+    if delimited and type(value) is str and _PLAIN_INTEGER.fullmatch(value):
+        return int(value)
     text = as_text(value, "question_id").strip()
     if isinstance(value, DecimalText):  # Data frames write 12.0 when a column has gaps.
         text = text.removesuffix(".0")
@@ -117,14 +118,15 @@ def unguarded(cell: object) -> object:
     return cell[1:] if isinstance(cell, str) and cell.startswith("'") and FORMULA.match(cell, 1) else cell
 
 
-def as_question(value: object) -> str:
+def as_question(value: Any) -> str:
     """Without what another model's prompt put around it: an image token, or an order to answer briefly."""
+    plain = type(value) is str and value[-1:] == "?" and value[0] not in " <" and value.isprintable()
+    if plain and len(value) <= MAX_QUESTION_CHARS:
+        return value
     question = as_prose(value, "question", MAX_QUESTION_CHARS)
     if not question:
         raise InputError("the question is empty")
-    if question[-1] == "?" and question[0] != "<":
-        return question
-    bare = _IMAGE_TOKEN.sub("", question).strip()
+    bare = question
     while ending := _INSTRUCTION.search(bare, max(len(bare) - 200, 1)):
         bare = bare[: ending.start()].rstrip()
-    return bare or question
+    return bare.removeprefix("<image>").removesuffix("<image>").strip() or question

@@ -52,6 +52,15 @@ def unprinted(text: str, what: str) -> object:
     Brackets around bare words or numbers are other text.
     """
     text = text.strip()
+    if text[:2] == '["':  # The commonest kinds first, many times more quickly.
+        try:
+            value, end = DECODER.raw_decode(text)
+            if end == len(text):
+                return value
+        except (ValueError, RecursionError):
+            pass
+    elif _PLAIN_LIST.fullmatch(text):
+        return text[2:-2].split("', '")
     if text[:2] in ('"[', '"{', "'[", "'{") and text[-1] == text[0]:  # It was encoded twice.
         with suppress(*_UNREADABLE):
             inner = _parse(text)
@@ -61,8 +70,6 @@ def unprinted(text: str, what: str) -> object:
         return []
     if not _STRUCTURE.match(text):
         return text
-    if _PLAIN_LIST.fullmatch(text):  # Most lists that Python prints, many times more quickly.
-        return text[2:-2].split("', '")
     with suppress(ValueError, RecursionError):
         return DECODER.decode(text)
     with suppress(*_UNREADABLE):

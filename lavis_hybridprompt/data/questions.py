@@ -1,8 +1,9 @@
 """The one reader of questions."""
 
+import gc
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from itertools import chain, count, product
 from pathlib import Path
@@ -72,7 +73,7 @@ def read_records(
         raise InputError(f"the {ignored[0]} column is needed, and cannot be ignored")
 
     name = source_name(source)
-    with _naming_the_encoding():
+    with _naming_the_encoding(), _collection_paused() if file else nullcontext():
         builder = _RecordBuilder(source, finder, need_answers)
         if annotation_file:
             builder.join(annotation_file, encoding, strictly=bool(annotations) or need_answers)
@@ -138,8 +139,8 @@ class _RecordBuilder:
 
     def add(self, row: int, found: Mapping[str, str], cells: Sequence[object]) -> None:
         """`cells` are in the order of COLUMNS, and `found` has the file's name for each."""
-        if self._delimited:
-            cells = [unguarded(cell) if cell and str(cell)[0] == "'" else cell for cell in cells]
+        if self._delimited and "'" in "".join(map(str, filter(None, cells))):
+            cells = list(map(unguarded, cells))
         id_cell, image_cell, question_cell, answer, topic, answer_type, choices_cell, choice_index = cells
         question = as_question(question_cell)
         question_id = None if id_cell is None else as_id(id_cell, delimited=self._delimited)
@@ -247,6 +248,18 @@ def _remedy(
     if file is None:
         return f"Name the right one with Data(rows, columns={{'{column}': NAME}})"
     return f"Name the right one with --column {column}=NAME"
+
+
+@contextmanager
+def _collection_paused() -> Iterator[None]:
+    """Records hold no cycles, and looking through them for some takes a fifth of the time."""
+    running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if running:
+            gc.enable()
 
 
 @contextmanager

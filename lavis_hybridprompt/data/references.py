@@ -22,7 +22,6 @@ _WEIGHT_KEYS = ("weight", "weights", "score", "scores")
 _COORDINATE = re.compile(r"[xy](_?(min|max|\d))?|[wh]|width|height|left|top|right|bottom")
 _NUMBER = re.compile(r"-?\d+(?:\.\d*)?(?:e[-+]?\d+)?")
 _BARE_LIST = re.compile(r"\[([^\[\]]+)\]")
-_MAY_BE_PRINTED = re.compile(r"""["']?[\[{(]|[\w.]+\(""")
 
 
 def as_references(value: Any, *, plural: bool) -> References:
@@ -31,12 +30,7 @@ def as_references(value: Any, *, plural: bool) -> References:
     `plural` says that the column's name promises a list, as `answers` does.
     """
     if isinstance(value, str):
-        if not _MAY_BE_PRINTED.match(value.lstrip()):
-            answer = as_label(value, "answer")
-            return (answer,) if answer else (), ()
-        value = unprinted(value, "answers")
-        if isinstance(value, str):
-            return _in_brackets(as_label(value, "answer"), plural), ()
+        return (_in_repeated_text if len(value) < 200 else _in_text)(value, plural)
     if type(value) is tuple:
         return _in_object(dict(value))
     entries = value if type(value) is list else [value]
@@ -53,6 +47,16 @@ def as_references(value: Any, *, plural: bool) -> References:
     if kind is not str and not plural and all(map(_is_number, entries)) and not _are_votes(answers, fewest=1):
         raise _ambiguous(f"[{', '.join(answers)}]")
     return answers, ()
+
+
+def _in_text(text: str, plural: bool) -> References:
+    value = unprinted(text, "answers")
+    if not isinstance(value, str):
+        return as_references(value, plural=plural)
+    return _in_brackets(as_label(value, "answer"), plural) if value else (), ()
+
+
+_in_repeated_text = lru_cache(maxsize=1 << 14)(_in_text)
 
 
 def _plain(entries: Sequence[object]) -> tuple[str, ...]:
@@ -81,7 +85,7 @@ def _single(entry: object) -> str:
 
 def _is_printed(entry: object) -> bool:
     """Within a list, text that does not spell a list or an object well is an answer, however odd."""
-    if not (isinstance(entry, str) and _MAY_BE_PRINTED.match(entry)):
+    if not isinstance(entry, str):
         return False
     try:
         inner = unprinted(entry, "answers")

@@ -121,10 +121,10 @@ def pick_columns(
             found = {column: names[place] for column, place in places.items() if place >= 0}
             unseen = [column for column in unseen if column not in found]
             absent = [column for column in required if column not in found]
-            picker = pickers[names] = found, absent, itemgetter(*places.values(), -1)
+            picker = pickers[names] = found, absent, _getter(list(places.values()))
         found, absent, pick = picker
         if not absent:
-            yield number, found, pick((*values, None))[:-1]
+            yield number, found, pick((*values, None))
             continue
         lacking.append((number, absent[0]))
         if len(lacking) == MAX_COUNTED_FAULTS:
@@ -164,6 +164,10 @@ def _shard_rows(folder: Path, faults: Faults) -> Iterator[Row]:
         for row in read_parquet_rows(shard, faults, before=number):
             number = row[0]
             yield row
+
+
+def _getter(places: Sequence[int]) -> Callable[[Any], Sequence[object]]:
+    return itemgetter(*places) if len(places) > 1 else lambda values: (values[places[0]],)
 
 
 def _locate(source: str, names: Sequence[str], spellings: Sequence[str]) -> int:

@@ -159,6 +159,83 @@ def test_image_paths_start_from_the_images_folder_unless_absolute(read, tmp_path
     assert [record.image for record in records] == [str(tmp_path / "photos/a.jpg"), str(tmp_path / "b.jpg")]
 
 
+@pytest.mark.parametrize("name", ["plain.csv", "tabs.tsv", "plain.json", "lines.json"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_another_encoding_is_named_by_the_error_and_read_on_request(read, name, encoding):
+    content = SAME_ROWS[name].replace("\\u00e9", "é").encode(encoding)
+    with pytest.raises(InputError, match="--encoding"):
+        read(name, content)
+    assert read(name, content, encoding=encoding)[1].question == "Café?"
+    with pytest.raises(InputError, match="unknown encoding 'hex'"):
+        read(name, content, encoding="hex")
+
+
+def test_bad_rows_are_reported_together(read):
+    rows = "a.jpg,,x\na.jpg,Fine?,x\na.jpg,One, two?,x\n" + ",What?,x\n" * 30
+    with pytest.raises(InputError) as error:
+        read("q.csv", HEADER + rows)
+    lines = str(error.value).splitlines()
+    assert lines[0].endswith("q.csv: 32 rows cannot be used:")
+    assert [line[:16] for line in lines[1:4]] == ["  row 2: the que", "  row 4: 4 cells", "  row 5: the ima"]
+    assert lines[21:] == ["  and 12 more"]
+    with pytest.raises(InputError, match="at least 1,000 rows"):
+        read("q.csv", HEADER + rows * 100)
+
+
+def test_a_column_that_only_some_rows_lack_gets_no_hint_to_map_it(read):
+    with pytest.raises(InputError, match=r"row 1: no 'question' column, which other rows have$"):
+        read("q.json", json.dumps([{"image": "a.jpg", "note": "x"}, *ROWS]))
+
+
+def test_quotes_in_an_unquoted_tsv_are_text_and_swallow_no_row(read):
+    rows = ['a\t"Open" is where?\tdoor', 'b\t"What size?\tbig', 'c\tHow long, 5"\tno', 'd\t"Two\nlines?"\t"x']
+    records = read("q.tsv", "image\tquestion\tanswer\n" + "\n".join(rows) + '\ty"\n')
+    assert [(r.row, r.question, *r.answers) for r in records] == [
+        (2, '"Open" is where?', "door"),
+        (3, '"What size?', "big"),
+        (4, 'How long, 5"', "no"),
+        (5, "Two\nlines?", "x\ty"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<image>\nWhat is it?",
+        "What is it?\nAnswer the question using a single word or phrase.",
+        "What is it? Answer in one word.",
+        "What is it?\n<image>\nGive a very brief answer.",
+        "What is it?\nBe concise. Please respond briefly.",
+        "What is it? Short answer:",
+    ],
+)
+def test_another_models_prompt_is_taken_off_the_question(read, text):
+    assert read("q.json", one_row(question=text))[0].question == "What is it?"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Answer in one word.",
+        "Look left. Give the one word on the sign.",
+        "What is it?\nAnswer in French.",
+        "<image>",
+    ],
+)
+def test_the_question_itself_is_never_taken_for_a_prompt(read, text):
+    assert read("q.json", one_row(question=text))[0].question == text
+
+
+def test_a_corrected_sheet_of_predictions_is_a_training_file(read):
+    guesses = '"[{""answer"": ""cat"", ""score"": 0.9}]"'
+    sheet = "question_id,image,question,answer,score,answers\n"
+    sheet += f"'-a,'@a.jpg,'=1+1?,'+2,0.9,{guesses}\n2,a.jpg,'Tis?,,0.9,{guesses}\n"
+    assert [(r.question_id, r.image_name, r.question, r.answers) for r in read("q.csv", sheet)] == [
+        ("-a", "@a.jpg", "=1+1?", ("+2",)),
+        (2, "a.jpg", "'Tis?", ()),
+    ]
+
+
 def test_a_600_word_question_loads_whole(read):
     question = "Is [MASK] at https://example.invalid/a?b=1\nhere? " * 150 + "Why?"
     assert read("q.csv", f'image,question\na.jpg,"{question}"\n')[0].question == question
