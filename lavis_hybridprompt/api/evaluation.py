@@ -13,6 +13,7 @@ from lavis_hybridprompt.data.prediction_joins import match_predictions
 from lavis_hybridprompt.data.prediction_rows import NAME_THE_COLUMN, Prediction, Predictions, read_predictions
 from lavis_hybridprompt.data.questions import COLUMNS
 from lavis_hybridprompt.data.records import Record
+from lavis_hybridprompt.data.tables import fold
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.metrics import choose_metric, score
 from lavis_hybridprompt.reports.baselines import compare_with_baselines
@@ -36,10 +37,9 @@ def evaluate_predictions(
     data = Data.of(data)
     records = data.records(need_answers=True)
     metric = choose_metric(records, metric)
-    given = read_predictions(
-        Path(predictions) if isinstance(predictions, str | os.PathLike) else predictions, columns
-    )
-    in_one_table = predictions is data.path or _same_content(data.file, given.file)
+    file = Path(predictions) if isinstance(predictions, str | os.PathLike) else None
+    in_one_table = _same_content(data.file, file) if file else predictions is data.path
+    given = read_predictions(file or predictions, columns, data.encoding if in_one_table else None)
     if in_one_table:
         _refuse_own_answers(data, given)
     rows = (
@@ -54,7 +54,7 @@ def evaluate_predictions(
         metric=metric,
         min_score=min_score,
         report=report,
-        title=" on ".join(file.name for file in (given.file, data.file) if file) or "Predictions",
+        title=" on ".join(path.name for path in (file, data.file) if path) or "Predictions",
     )
 
 
@@ -121,15 +121,13 @@ def with_lavis_accuracy(
     return report | {"lavis_accuracy": lavis_accuracy(records, predictions)}
 
 
-def _same_content(one: Path | None, other: Path | None) -> bool:
-    return bool(one and other and (one.samefile(other) or filecmp.cmp(one, other, shallow=False)))
+def _same_content(one: Path | None, other: Path) -> bool:
+    return bool(one and other.exists() and (one.samefile(other) or filecmp.cmp(one, other, shallow=False)))
 
 
 def _refuse_own_answers(data: Data, predictions: Predictions) -> None:
     truth = [data.columns["answer"]] if "answer" in data.columns else COLUMNS["answer"]
-    if not data.annotations and set(map(str.casefold, truth)) & set(
-        map(str.casefold, predictions.answer_columns)
-    ):
+    if not data.annotations and fold(predictions.answer_column) in map(fold, truth):
         raise InputError(
             f"{predictions.name}: these are the right answers themselves, which would score 100. Give a "
             f"model's predictions; if they are in another column, use {NAME_THE_COLUMN.format('answer')}"

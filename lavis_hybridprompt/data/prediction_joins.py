@@ -90,11 +90,11 @@ def _by_id(records: Sequence[Record], predictions: Predictions, images: "_Images
 
 
 def _same_question(one: str, other: str) -> bool:
-    """Other tools add an instruction as a last line."""
+    """Other tools add choices or an instruction on further lines."""
     if one == other:
         return True
     shorter, longer = sorted((one, other), key=len)
-    return answer_key(shorter) in (answer_key(longer), answer_key(longer.rpartition("\n")[0]))
+    return answer_key(shorter) in (answer_key(longer), answer_key(longer.partition("\n")[0]))
 
 
 def _by_content(
@@ -126,7 +126,7 @@ def _by_content(
     if faults:
         raise InputError(f"{predictions.name} does not match {records[0].source}: {'; '.join(faults)}")
 
-    matched = {}
+    matched: dict[int, Prediction] = {}
     for key, places in asked.items():
         rows = answered[key]
         if len(rows) > 1:

@@ -2,28 +2,38 @@
 
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from lavis_hybridprompt.data.cells import MAX_QUESTION_CHARS, MAX_TEXT_CHARS, as_id, as_prose, as_text
+from lavis_hybridprompt.data.cells import as_id, as_question, as_text, unguarded
+from lavis_hybridprompt.data.image_cells import is_base64_image
+from lavis_hybridprompt.data.json_rows import KEY_COLUMN
 from lavis_hybridprompt.data.records import QuestionId
-from lavis_hybridprompt.data.sheets import restored
-from lavis_hybridprompt.data.tables import MissingColumnError, Source, is_delimited, read_table
+from lavis_hybridprompt.data.tables import (
+    MissingColumnError,
+    Source,
+    fold,
+    is_delimited,
+    pick_columns,
+    read_rows,
+)
+from lavis_hybridprompt.data.text_files import Faults
 from lavis_hybridprompt.errors import InputError, did_you_mean
 
+_PREDICTION_NAMES = ("prediction", "pred", "predicted", "predicted_answer", "pred_answer", "model_answer")
 COLUMNS = {
-    "question_id": ("question_id",),
+    "question_id": ("question_id", KEY_COLUMN),
     "image": ("image",),
     "question": ("question",),
     "score": ("score",),
-    "answer": ("answer",),
-    "prediction": ("prediction", "pred", "predicted", "predicted_answer", "pred_answer", "model_answer"),
+    "answer": (*_PREDICTION_NAMES, "answer"),
 }
-"""Beside a `prediction` column, `answer` holds the truth."""
+"""The names under which each column is found, best first. Beside a `prediction`, `answer` is the truth."""
 NAME_THE_COLUMN = "--prediction-column {}=NAME"
 
 _PERHAPS_PREDICTIONS = (
@@ -52,12 +62,12 @@ class Prediction(NamedTuple):
 class Predictions:
     rows: list[Prediction]
     file: Path | None
-    answer_columns: Sequence[str]
-    """The names under which the answers were sought."""
+    answer_column: str
+    """The file's name for it."""
 
     @property
     def name(self) -> str:
-        return str(self.file or "the predictions")
+        return _name(self.file)
 
     def image_path(self, name: str) -> str:
         """Where an image's name leads, seen from the file."""
@@ -68,55 +78,62 @@ class Predictions:
         return (self.file.parent if self.file else Path()).resolve()
 
 
-def read_predictions(source: Source, columns: Mapping[str, str] | None = None) -> Predictions:
-    """`columns` maps our column names to the file's."""
-    mapped = {
-        "answer" if ours == "prediction" else ours: (theirs,) for ours, theirs in (columns or {}).items()
-    }
-    for name in mapped.keys() - COLUMNS.keys():
-        raise InputError(f"unknown column '{name}' of the predictions; {did_you_mean(name, COLUMNS)}")
-    source = list(source) if isinstance(source, Iterator) else source
-    names: dict[str, Sequence[str]] = {**COLUMNS, **mapped}
-    if "answer" in mapped or _has_column(source, names, "prediction"):
-        names["answer"] = mapped.get("answer", COLUMNS["prediction"])
-        names["prediction"] = ()
-    else:
-        names["prediction"] = (*COLUMNS["prediction"], *_PERHAPS_PREDICTIONS)
+def read_predictions(
+    source: Source, columns: Mapping[str, str] | None = None, encoding: str | None = None
+) -> Predictions:
+    """`columns` maps our column names to the file's, or to "" for none. Bad rows are reported together."""
+    mapped = {"answer" if ours == "prediction" else ours: theirs for ours, theirs in (columns or {}).items()}
+    for ours in mapped.keys() - COLUMNS.keys():
+        raise InputError(f"unknown column '{ours}' of the predictions; {did_you_mean(ours, COLUMNS)}")
+    spellings: dict[str, Sequence[str]] = {**COLUMNS, "rival": _PERHAPS_PREDICTIONS}
+    spellings |= {ours: (theirs,) if theirs else () for ours, theirs in mapped.items()}
+    expected = [ours for ours, theirs in mapped.items() if theirs]
 
-    predictions = Predictions([], source if isinstance(source, Path) else None, names["answer"])
-    delimited = predictions.file is not None and is_delimited(predictions.file)
+    file = source if isinstance(source, Path) else None
+    name, delimited = _name(file), is_delimited(source)
+    rows, answer_column = [], ""
     try:
-        for row, cells in read_table(source, names, required=["answer"], expected=mapped):
-            try:
-                predictions.rows.append(_prediction(row, cells, delimited=delimited))
-            except InputError as error:
-                raise InputError(f"{predictions.name}, row {row}: {error}") from None
+        with Faults(name) as faults:
+            table = read_rows(source, chain(*spellings.values()), faults, encoding)
+            for row, found, cells in pick_columns(table, name, spellings, ["answer"], expected, faults):
+                answer_column = answer_column or found["answer"]
+                if "rival" in found and "answer" not in mapped and fold(answer_column) == "answer":
+                    raise _unclear(name, answer_column, found["rival"])
+                if fold(found["answer"]) != fold(answer_column):
+                    raise _unclear(f"{name}, row {row}", answer_column, found["answer"])
+                try:
+                    rows.append(_prediction(row, cells, delimited=delimited))
+                except InputError as error:
+                    faults.add(row, error)
     except MissingColumnError as error:
-        raise InputError(f"{error}. Name the right one with {NAME_THE_COLUMN.format(error.column)}") from None
-    return predictions
+        missing = MissingColumnError(
+            name, error.column, mapped.get(error.column, error.column), error.present
+        )
+        raise InputError(
+            f"{missing}. Name the right one with {NAME_THE_COLUMN.format(error.column)}"
+        ) from None
+    return Predictions(rows, file, answer_column)
 
 
-def _has_column(source: Source, names: Mapping[str, Sequence[str]], column: str) -> bool:
-    with suppress(MissingColumnError):
-        return any(read_table(source, names, required=[column]))
-    return False
+def _name(file: Path | None) -> str:
+    return str(file or "the predictions")
+
+
+def _unclear(place: str, one: str, other: str) -> InputError:
+    return InputError(
+        f"{place}: the predictions may be in '{one}' or in '{other}', and the other may be the truth. "
+        f"Name the one to score with {NAME_THE_COLUMN.format('answer')}"
+    )
 
 
 def _prediction(row: int, cells: Sequence[object], *, delimited: bool) -> Prediction:
-    if delimited:
-        cells = [restored(cell) if isinstance(cell, str) else cell for cell in cells]
-    question_id, image, question, score, answer, rival = cells
-    if rival is not None:
-        raise InputError(
-            "'answer' may be the truth, since another column looks like a model's output. "
-            f"Name the one to score with {NAME_THE_COLUMN.format('answer')}"
-        )
+    question_id, image, question, score, answer, _ = map(unguarded, cells) if delimited else cells
     text = as_text(answer, "answer")
     return Prediction(
         row,
         as_id(question_id, delimited=delimited),
-        image.strip() if isinstance(image, str) and len(image) <= MAX_TEXT_CHARS else "",  # else the pixels
-        as_prose(question, "question", MAX_QUESTION_CHARS),
+        as_text(image, "image").strip() if isinstance(image, str) and not is_base64_image(image) else "",
+        as_question(question) if question else "",
         text if text.strip() else None,
         _confidence(score),
     )

@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from lavis_hybridprompt.data.cells import FORMULA, unguarded
 from lavis_hybridprompt.errors import InputError
 
-FORMULA = re.compile(r"(?!-[0-9]+(?:\.[0-9]+)?$)'*(?:[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
-"""What a spreadsheet would run. Leading apostrophes match too, so that adding one can always be undone."""
+NEEDS_GUARD = re.compile(rf"(?!-[0-9]+(?:\.[0-9]+)?$)(?:{FORMULA.pattern})")
+"""Text that gets an apostrophe in a CSV file. A negative number is harmless."""
 MAX_WORKBOOK_ROWS = 1_048_575
 
 _NOT_IN_XML = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
@@ -29,11 +30,6 @@ def write_csv(path: Path, rows: Rows) -> None:
         # All text is quoted, so that it survives a reader that splits on semicolons or trims spaces.
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerows([_neutralised(_flat(row.get(name))) for name in names] for row in rows)
-
-
-def restored(cell: str) -> str:
-    """A CSV cell without the apostrophe that kept it from being a formula."""
-    return cell[1:] if cell.startswith("'") and FORMULA.match(cell, 1) else cell
 
 
 def write_workbook(path: Path, rows: Rows) -> None:
@@ -56,7 +52,8 @@ def write_workbook(path: Path, rows: Rows) -> None:
         written = WriteOnlyCell(sheet)
         written.number_format = "@"  # A correction such as 1/2 or 007 must not become a date or a number.
         if value is not None:
-            written.value = _NOT_IN_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", str(value))
+            text = str(value) if unguarded(value) == value else f"'{value}"  # Readers take one off.
+            written.value = _NOT_IN_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
             written.data_type = "s"
         return written
 
@@ -82,4 +79,4 @@ def _flat(value: object) -> object:
 
 
 def _neutralised(value: object) -> object:
-    return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
+    return f"'{value}" if isinstance(value, str) and NEEDS_GUARD.match(value) else value

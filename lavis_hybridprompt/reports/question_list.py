@@ -1,13 +1,13 @@
 """The report page's list of questions, packed for its script, within the page's size limit."""
 
 import json
-import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from lavis_hybridprompt.data.answers import majority_answer
 from lavis_hybridprompt.data.records import Record
-from lavis_hybridprompt.data.sheets import FORMULA
+from lavis_hybridprompt.data.sheets import NEEDS_GUARD
 from lavis_hybridprompt.reports.tables import questions_text
 from lavis_hybridprompt.reports.thumbnails import make_thumbnails
 
@@ -52,8 +52,9 @@ def pack_questions(outcomes: Sequence[Outcome], confusions: Sequence[int | None]
             break
         record, answer, confidence, credit, kind, topic = outcome = outcomes[place]
         right = majority_answer(record)
-        several = json.dumps(record.answers, ensure_ascii=False) if len(set(record.answers)) > 1 else None
-        name = record.image_name or os.path.basename(record.image)  # noqa: PTH119
+        references = dict(record.weights) or record.answers
+        several = json.dumps(references, ensure_ascii=False) if len(set(references)) > 1 else None
+        name = record.image_name or Path(record.image).name
         cells = (str(record.question_id), name, record.question, right, several, answer, kind, topic)
         row = [
             *map(texts.number, cells),
@@ -88,7 +89,7 @@ def pack_questions(outcomes: Sequence[Outcome], confusions: Sequence[int | None]
         "rows": rows,
         "thumbnails": {images[image]: url for image, url in thumbnails.urls.items()},
         "hasIds": any(outcome.record.has_id for outcome in outcomes),
-        "formula": FORMULA.pattern,
+        "formula": NEEDS_GUARD.pattern,
     }
     return _script_json(data), left_out
 

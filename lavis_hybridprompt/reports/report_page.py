@@ -56,7 +56,8 @@ def write_report(
     """Returns the baselines that the page shows. An answer of None is an abstention."""
     scored = score(records, answers, metric)
     baselines = compare_with_baselines(records, answers, metric, untrained=untrained, train=train)
-    known = [c if c is not None and math.isfinite(c) else None for c in confidences or [None] * len(records)]
+    given = [None] * len(records) if confidences is None else confidences
+    known = [float(value) if value is not None and math.isfinite(value) else None for value in given]
     outcomes = [
         Outcome(record, answer, confidence, credit, answer_type(record), topic_of(record))
         for record, answer, confidence, credit in zip(records, answers, known, scored.scores, strict=True)

@@ -142,9 +142,24 @@ def test_a_file_is_never_scored_against_itself(save):
 
 def test_a_column_that_may_be_the_output_must_be_named(save):
     data, results = save("data.csv", ROWS), save("results.json", [row | {"response": "no"} for row in ROWS])
-    with pytest.raises(InputError, match=r"'answer' may be the truth.*--prediction-column answer=NAME"):
+    with pytest.raises(
+        InputError, match=r"may be in 'answer' or in 'response'.*--prediction-column answer=NAME"
+    ):
         evaluate_predictions(data, results)
     assert evaluate_predictions(data, results, columns={"answer": "response"})["accuracy"] == 25
+
+
+def test_a_row_that_lacks_its_prediction_is_not_scored_on_the_truth(save):
+    results = save("results.json", [ROWS[0] | {"prediction": "no"}, *ROWS[1:]])
+    with pytest.raises(InputError, match="row 2: the predictions may be in 'prediction' or in 'answer'"):
+        evaluate_predictions(results, results)
+
+
+def test_bad_rows_are_reported_together_and_a_missing_file_by_name(save, tmp_path):
+    with pytest.raises(InputError, match="the predictions: 4 rows cannot be used"):
+        evaluate_predictions(ROWS, [row | {"answer": ["a", "b"]} for row in ROWS])
+    with pytest.raises(InputError, match=r"gone\.csv: No such file"):
+        evaluate_predictions(save("data.csv", ROWS), tmp_path / "gone.csv")
 
 
 def test_another_tools_columns_can_be_named(save):

@@ -28,3 +28,20 @@ def test_optional_parts_are_shown_even_at_zero():
     lines = accuracy_table(REPORT | extras | {"counts": REPORT["counts"] | {"by_topic": {"color": 4}}})
     assert lines.splitlines()[2:4] == ["By LAVIS's own scorer: 0.0", "Note: One answer a question."]
     assert lines.endswith("| color |      0.0 |         4 |")
+
+
+def test_coverage_and_warnings_are_printed():
+    report = {
+        "accuracy": 40,
+        "interval": [30, 50],
+        "metric": "anls",
+        "questions": 9,
+        "by_type": {},
+        "by_topic": {},
+    }
+    text = accuracy_table(report | {"coverage": 50, "accuracy_answered": 80, "warnings": ["It loses."]})
+    assert text.splitlines()[2:] == [
+        "Coverage: 50.0% of the questions were answered, with an accuracy of 80.0",
+        "It loses.",
+    ]
+    assert "no question was answered" in accuracy_table(report | {"coverage": 0, "accuracy_answered": None})

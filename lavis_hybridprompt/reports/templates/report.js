@@ -76,7 +76,7 @@ function card(row) {
 }
 
 function otherAnswers(row) {
-  if (!row.answers?.endsWith("]")) return row.answers; // none, or cut short
+  if (!row.answers?.endsWith("]")) return row.answers; // none, weighted, or cut short
   return `also ${[...new Set(JSON.parse(row.answers))].filter((answer) => answer !== row.answer).join("; ")}`;
 }
 
