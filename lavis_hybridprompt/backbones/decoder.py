@@ -13,7 +13,9 @@ from lavis_hybridprompt.nn.attention import AttentionLayout
 from lavis_hybridprompt.nn.kv_cache import ROOT, Pass, TokenTree
 from lavis_hybridprompt.nn.transformer import KeysValues, Stack, TextEmbeddings, WordHead
 
-_STATES_PER_CHUNK = 256
+_STATES_PER_CHUNK = 64
+_MOST_KEPT_STATES = 512
+"""Beyond this, the backward pass computes the vocabulary's logits again."""
 
 
 class Decoding:
@@ -45,7 +47,7 @@ class Decoding:
 
         nodes = list(following)
         score = self._score
-        if torch.is_grad_enabled() and len(nodes) > _STATES_PER_CHUNK:
+        if torch.is_grad_enabled() and len(nodes) > _MOST_KEPT_STATES:
             score = partial(checkpoint, self._score, use_reentrant=False)
         totals = states[nodes[0]].new_zeros(len(answers))
         for start in range(0, len(nodes), _STATES_PER_CHUNK):

@@ -8,7 +8,7 @@ A batch is one [T, D] matrix of runs laid end to end, so no layer works on paddi
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
@@ -16,6 +16,42 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+
+_SCORES_IN_CACHE = 1 << 20
+_QUERY_BUCKET, _KEY_BUCKET = 8, 32
+
+
+def attend_heads(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+    """One run on a CPU: [H, T, d] queries, [H or fewer, S, d] keys and values, and a [T, S] bias."""
+    if query.dtype == torch.float32:
+        shared = len(key) < len(query)
+        return F.scaled_dot_product_attention(query[None], key[None], value[None], bias, enable_gqa=shared)[0]
+    # The fused kernel does not use bfloat16 instructions; two plain products are 2 to 4x faster.
+    width = query.shape[-1]
+    grouped = (query.contiguous() * width**-0.5).view(len(key), -1, width)
+    step = max(1, _SCORES_IN_CACHE // (grouped.shape[1] * key.shape[1]))
+    if step >= len(key):
+        return _two_products(grouped, key, value, bias).view(query.shape)
+    heads = zip(grouped.split(step), key.split(step), value.split(step), strict=True)
+    return torch.cat([_two_products(*parts, bias) for parts in heads]).view(query.shape)
+
+
+def _two_products(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+    scores = torch.bmm(query, key.mT)
+    if bias is not None:
+        scores = scores.add_(
+            bias if len(bias) == query.shape[1] else bias.repeat(query.shape[1] // len(bias), 1)
+        )
+    return torch.bmm(scores.softmax(-1), value)
+
+
+def as_bias(mask: Tensor, dtype: torch.dtype) -> Tensor:
+    return torch.where(mask, 0.0, -torch.inf).to(dtype)
+
+
+def bucketed(length: int, bucket: int = _KEY_BUCKET) -> int:
+    """A length rounded up, so that kernels are compiled for few shapes."""
+    return length + -length % bucket
 
 
 class Attending(Protocol):
@@ -36,6 +72,7 @@ class AttentionLayout:
 
     The plain weights mostly fall on background patches and [SEP], whose values are nearly zero.
     """
+    _biases: list[Tensor] = field(default_factory=list, init=False, repr=False)
 
     @classmethod
     def within(cls, lengths: Sequence[int], masks: Sequence[Tensor] | None = None) -> "AttentionLayout":
@@ -56,27 +93,19 @@ class AttentionLayout:
             run: (key_runs[run].transpose(0, 1).contiguous(), value_runs[run].transpose(0, 1).contiguous())
             for run in set(self.key_runs)
         }
+        if self.masks and not (self._biases and self._biases[0].dtype == queries.dtype):
+            self._biases = [as_bias(mask, queries.dtype).to(queries.device) for mask in self.masks]
         outputs = []
         for index, run in enumerate(self.key_runs):
-            mask = self.masks[index].to(queries.device) if self.masks else None
-            outputs.append(self._attend_one(query_runs[index].transpose(0, 1), *by_head[run], mask))
-        return torch.cat([output.transpose(0, 1) for output in outputs])
-
-    def _attend_one(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
-        if query.dtype == torch.float32 and self.recorded is None:
-            return F.scaled_dot_product_attention(
-                query[None], key[None], value[None], mask, enable_gqa=len(key) < len(query)
-            )[0]
-        # The fused CPU kernel does not use bfloat16 instructions; two plain products are 2 to 4x faster.
-        grouped = (query * query.shape[-1] ** -0.5).reshape(len(key), -1, query.shape[-1])
-        scores = torch.bmm(grouped.contiguous(), key.transpose(1, 2)).view(*query.shape[:2], -1)
-        if mask is not None:
-            scores = scores.masked_fill_(~mask, -torch.inf)
-        weights = scores.softmax(-1)
-        if self.recorded is not None:
-            read = (weights.float() * value.float().norm(dim=-1)[:, None]).mean(0)
-            self.recorded.append(read / read.sum(1, keepdim=True))
-        return torch.bmm(weights.view(*grouped.shape[:2], -1), value).view(query.shape)
+            inputs = (
+                query_runs[index].transpose(0, 1),
+                *by_head[run],
+                self._biases[index] if self.masks else None,
+            )
+            outputs.append(attend_heads(*inputs).transpose(0, 1))
+            if self.recorded is not None:
+                self.recorded.append(_weighted_reading(*inputs))
+        return torch.cat(outputs)
 
     def attend_padded(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """One kernel for the whole batch, as accelerators want it."""
@@ -85,19 +114,21 @@ class AttentionLayout:
             queries[query_rows].transpose(1, 2),  # [runs, H, longest, d]
             keys[key_rows].transpose(1, 2),
             values[key_rows].transpose(1, 2),
-            None if self.masks is None and len(set(self.key_lengths)) == 1 else allowed,
+            None if self.masks is None and set(self.key_lengths) == {key_rows.shape[1]} else allowed,
             enable_gqa=keys.shape[1] < queries.shape[1],
         )
         return padded.transpose(1, 2).flatten(0, 1)[real]
 
     def _on(self, device: torch.device) -> list[Tensor]:
-        self._padding[:] = [part.to(device) for part in self._padding]
+        self._padding[:] = [part.to(device, non_blocking=True) for part in self._padding]
         return self._padding
 
     @cached_property
     def _padding(self) -> list[Tensor]:
-        query_rows, real_queries = _padded_rows(self.query_lengths)
-        key_rows, real_keys = (part[list(self.key_runs)] for part in _padded_rows(self.key_lengths))
+        query_rows, real_queries = _padded_rows(self.query_lengths, _QUERY_BUCKET)
+        key_rows, real_keys = (
+            part[list(self.key_runs)] for part in _padded_rows(self.key_lengths, _KEY_BUCKET)
+        )
         allowed = real_keys[:, None, :]
         if self.masks:
             allowed = allowed.repeat(1, query_rows.shape[1], 1)
@@ -106,7 +137,16 @@ class AttentionLayout:
         return [query_rows, key_rows, allowed[:, None], real_queries.flatten().nonzero()[:, 0]]
 
 
-def _padded_rows(lengths: Sequence[int]) -> tuple[Tensor, Tensor]:
+def _weighted_reading(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+    scores = query.float() @ key.float().mT * query.shape[-1] ** -0.5
+    weights = (scores if bias is None else scores + bias).softmax(-1)
+    read = (weights * value.float().norm(dim=-1)[:, None]).mean(0)
+    return read / read.sum(1, keepdim=True)
+
+
+def _padded_rows(lengths: Sequence[int], bucket: int) -> tuple[Tensor, Tensor]:
     """Each run's row numbers in the packed matrix, and which of them are not padding."""
     rows = pad_sequence(list(torch.arange(sum(lengths)).split(list(lengths))), True, -1)
+    if len(set(lengths)) > 1:
+        rows = F.pad(rows, (0, bucketed(max(lengths), bucket) - max(lengths)), value=-1)
     return rows.clamp(min=0), rows >= 0

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lavis_hybridprompt.nn.attention import AttentionLayout
+from lavis_hybridprompt.nn.attention import AttentionLayout, as_bias, attend_heads, bucketed
 
 ROOT = -1
 _LONGEST_RUN = 512
@@ -65,18 +65,19 @@ class TokenTree:
             yield Pass(self, runs, outputs)
 
     def visible(self, run: Sequence[int]) -> tuple[list[int], Tensor]:
-        """The rows that a run of nodes attends to, and which node attends to which."""
+        """The rows that a run of nodes attends to, padded to few lengths, and which node attends to which."""
         places = {node: place for place, node in enumerate(run)}
         earlier = {parent: self._path(parent) for parent in {self.parents[n] for n in run} - places.keys()}
         seen = [*sorted({node for path in earlier.values() for node in path}), *run]
-        columns = np.array(seen)
-        mask = np.eye(len(run), len(seen), len(seen) - len(run), dtype=bool)
+        width = bucketed(len(seen))
+        columns = np.array(seen + [ROOT] * (width - len(seen)))
+        mask = np.eye(len(run), width, len(seen) - len(run), dtype=bool)
         for place, node in enumerate(run):
             if (parent := self.parents[node]) in places:
                 mask[place] |= mask[places[parent]]
             else:
                 mask[place] |= np.isin(columns, earlier[parent])
-        return [self.rows[node] for node in seen], torch.from_numpy(mask)
+        return [self.rows.get(node, 0) for node in columns.tolist()], torch.from_numpy(mask)
 
     def _path(self, node: int) -> list[int]:
         path = []
@@ -87,19 +88,19 @@ class TokenTree:
 
 
 class KVCache:
-    """Each layer's keys and values, with room to grow."""
+    """Each layer's keys and values as [2, H, rows, d], with room to grow."""
 
     def __init__(self) -> None:
         self._layers: dict[int, Tensor] = {}
 
     def write(self, layer: int, start: int, new: Tensor) -> Tensor:
         """Put `new` at the rows from `start` on, and return all rows."""
-        end = start + len(new)
-        kept = self._layers.get(layer, new[:0])
-        if end > len(kept):
-            self._layers[layer] = new.new_empty(2 * end, *new.shape[1:])
-            self._layers[layer][:start] = kept[:start]
-        self._layers[layer][start:end] = new
+        _, heads, rows, width = new.shape
+        kept = self._layers.get(layer, new[:, :, :0])
+        if start + rows > kept.shape[2]:
+            self._layers[layer] = new.new_empty(2, heads, (start + rows) * 3 // 2, width)
+            self._layers[layer][:, :, :start] = kept[:, :, :start]
+        self._layers[layer][:, :, start : start + rows] = new
         return self._layers[layer]
 
 
@@ -109,7 +110,7 @@ class Pass:
     def __init__(
         self, tree: TokenTree, runs: Sequence[tuple[Hashable, Sequence[int]]], outputs: set[int]
     ) -> None:
-        self._tree, self._runs, self._outputs = tree, [run for _, run in runs], outputs
+        self._tree, self._runs = tree, [run for _, run in runs]
         self._start = len(tree.rows)
         self.owners = [owner for owner, _ in runs]
         self.lengths = [len(run) for run in self._runs]
@@ -123,53 +124,64 @@ class Pass:
 
     def at(self, layer: int, *, outputs_only: bool = False) -> "TreeAttention":
         """A layer's attention, for the queries of all the nodes or of the outputs alone."""
-        layout, rows = self._output_layout if outputs_only else self._layout
-        return TreeAttention(layout, rows, self._tree.cache, layer, self._start)
+        return TreeAttention(
+            self._output_runs if outputs_only else self._all_runs, self._tree.cache, layer, self._start
+        )
 
     @cached_property
-    def _layout(self) -> tuple[AttentionLayout, "_Rows"]:
-        return _layout_of(self._visible)
+    def _all_runs(self) -> "_Runs":
+        return _Runs(self._visible)
 
     @cached_property
-    def _output_layout(self) -> tuple[AttentionLayout, "_Rows"]:
-        wanted = ([place for place, node in enumerate(run) if node in self._outputs] for run in self._runs)
+    def _output_runs(self) -> "_Runs":
+        wanted = ([place for place, node in enumerate(run) if node in self.outputs] for run in self._runs)
         pairs = zip(self._visible, wanted, strict=True)
-        return _layout_of([(rows, mask[places]) for (rows, mask), places in pairs if places])
+        return _Runs([(rows, mask[places]) for (rows, mask), places in pairs if places])
 
 
-class _Rows:
-    """Row numbers that move to the device once for all layers."""
+class _Runs:
+    """Each run's rows of the keys and values, and its mask, prepared once for all layers."""
 
-    def __init__(self, rows: Sequence[int]) -> None:
-        self._index = torch.tensor(rows, dtype=torch.long)
+    def __init__(self, visible: Sequence[tuple[list[int], Tensor]]) -> None:
+        masks = self._masks = [mask for _, mask in visible]
+        self._layout = AttentionLayout(
+            [len(m) for m in masks], [m.shape[1] for m in masks], range(len(masks)), masks
+        )
+        self._rows = torch.tensor([row for rows, _ in visible for row in rows], dtype=torch.long)
+        self._biases: list[Tensor] = []
 
-    def of(self, table: Tensor) -> Tensor:
-        self._index = self._index.to(table.device, non_blocking=True)
-        return table.index_select(0, self._index)
+    def attend(self, queries: Tensor, table: Tensor) -> Tensor:
+        return (
+            self.attend_run_by_run(queries, table) if queries.is_cpu else self.attend_padded(queries, table)
+        )
 
+    def attend_run_by_run(self, queries: Tensor, table: Tensor) -> Tensor:
+        """Each run's keys are gathered just before they are used, while the trunk is in the CPU's cache."""
+        self._biases = self._biases or [as_bias(mask, queries.dtype) for mask in self._masks]
+        query_runs = queries.transpose(0, 1).split(list(self._layout.query_lengths), 1)
+        runs = zip(query_runs, self._rows.split(list(self._layout.key_lengths)), self._biases, strict=True)
+        read = [
+            attend_heads(query, *table.index_select(2, rows).unbind(), bias) for query, rows, bias in runs
+        ]
+        return torch.cat(read, 1).transpose(0, 1)
 
-def _layout_of(visible: Sequence[tuple[list[int], Tensor]]) -> tuple[AttentionLayout, _Rows]:
-    masks = [mask for _, mask in visible]
-    layout = AttentionLayout([len(m) for m in masks], [m.shape[1] for m in masks], range(len(masks)), masks)
-    return layout, _Rows([row for rows, _ in visible for row in rows])
+    def attend_padded(self, queries: Tensor, table: Tensor) -> Tensor:
+        self._rows = self._rows.to(table.device, non_blocking=True)
+        return self._layout.attend_padded(
+            queries, *table.index_select(2, self._rows).transpose(1, 2).unbind()
+        )
 
 
 @dataclass
 class TreeAttention:
-    layout: AttentionLayout
-    rows: _Rows
+    runs: _Runs
     cache: KVCache | None
     layer: int
     start: int
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """As `AttentionLayout.attend`, given the new nodes' keys and values alone."""
-        table = torch.stack([keys, values], 1)
+        table = torch.stack([keys.transpose(0, 1), values.transpose(0, 1)])
         if self.cache:
             table = self.cache.write(self.layer, self.start, table)
-        if not len(queries):
-            return queries
-        if queries.device.type == "cpu":
-            # oneDNN would compile a bfloat16 kernel for each new length, and a tree has many lengths.
-            return self.layout.attend(queries.float(), *self.rows.of(table).float().unbind(1))
-        return self.layout.attend(queries, *self.rows.of(table).unbind(1))
+        return self.runs.attend(queries, table) if len(queries) else queries

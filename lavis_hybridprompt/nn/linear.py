@@ -10,10 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lavis_hybridprompt.config import Precision
+from lavis_hybridprompt.nn import onednn
 from lavis_hybridprompt.nn.mapping import release
-
-# oneDNN chooses a weight layout from the expected number of rows; any number then works.
-_TYPICAL_ROWS = 512
 
 Gelu = bool | Literal["tanh"]
 """Whether a GELU follows the product: the exact one, or its approximation by tanh."""
@@ -27,17 +25,8 @@ def compute_dtype(precision: Precision, device_type: str) -> torch.dtype:
     if device_type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = device_type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        native = device_type == "cpu" and onednn.has_native_bfloat16()
     return torch.bfloat16 if native else torch.float32
-
-
-@cache
-def _can_prepack(device_type: str, dtype: torch.dtype) -> bool:
-    if device_type != "cpu" or not torch.backends.mkldnn.is_available():
-        return False
-    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
-        return False
-    return dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def unloaded(*shape: int) -> nn.Parameter:
@@ -52,20 +41,18 @@ class _Prepared(NamedTuple):
 
 
 def _prepacked(weight: Tensor, dtype: torch.dtype) -> Tensor:
-    if _can_prepack(weight.device.type, dtype):
-        return torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype), _TYPICAL_ROWS)
-    return weight.to(dtype)
+    weight = weight.to(dtype)
+    return onednn.prepack(weight) if weight.is_cpu and onednn.can_prepack(dtype) else weight
 
 
-def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: Gelu = False) -> Tensor:
-    if not weight.is_mkldnn:
-        return _activate(F.linear(x, weight, bias), gelu)
-    activation, approximation = ("gelu", "tanh" if gelu == "tanh" else "none") if gelu else ("none", "")
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, activation, [], approximation)
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: str | None = None) -> Tensor:
+    if weight.is_mkldnn:
+        return onednn.linear(x, weight, bias, gelu)
+    return _activate(F.linear(x, weight, bias), gelu)
 
 
-def _activate(x: Tensor, gelu: Gelu) -> Tensor:
-    return F.gelu(x, approximate="tanh" if gelu == "tanh" else "none") if gelu else x
+def _activate(x: Tensor, gelu: str | None) -> Tensor:
+    return F.gelu(x, approximate=gelu) if gelu else x
 
 
 class Linear(nn.Module):
@@ -89,7 +76,8 @@ class Linear(nn.Module):
         self.register_parameter("bias", unloaded(self.outputs) if bias else None)
         self.down: nn.Parameter | None = None
         self.up: nn.Parameter | None = None
-        self.gelu = gelu
+        self.gelu = "none" if gelu is True else gelu or None
+        """The approximation, as torch names it; None for no GELU."""
         self.precision: Precision = "float32"
         self._prepared: tuple[object, _Prepared] | None = None
 

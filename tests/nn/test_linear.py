@@ -65,3 +65,22 @@ def test_a_layer_trains_after_answering_in_inference_mode(layer):
         layer.eval()(X)
     layer.train()(X.clone().requires_grad_()).float().sum().backward()
     assert all(p.grad.any() for p in layer.parameters() if p.requires_grad)
+
+
+@pytest.mark.parametrize("training", [False, True])
+@torch.no_grad()
+def test_several_matrices_are_multiplied_as_one(training):
+    layer, weights = Linear(16, (8, 2), bias=False).train(training), torch.randn(10, 16)
+    layer.load_state_dict({"weight": weights[:8], "weight_1": weights[8:]})
+    torch.testing.assert_close(layer(X), X @ weights.T)
+
+
+@torch.no_grad()
+def test_a_small_adapter_is_not_rounded_away_in_bfloat16_weights():
+    layer = Linear(16, 8, bias=False).eval()
+    layer.load_state_dict({"weight": torch.tensor([1, -1]).repeat(8, 8).bfloat16()}, assign=True)
+    layer.precision = "bfloat16"
+    layer.add_adapter(1)
+    layer.down.fill_(1)
+    layer.up.fill_(2**-10)
+    assert layer(torch.ones(2, 16)).eq(2**-6).all()

@@ -1,0 +1,46 @@
+"""The CPU's fastest matrix products. Torch keeps them private, so each is tried once before it is used."""
+
+import os
+from collections.abc import Callable
+from functools import cache
+
+import torch
+from torch import Tensor
+
+# oneDNN compiles a kernel of about 1 MB for each shape, and it and torch each keep 1,024 of them.
+for _capacity in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_capacity, "256")
+
+# oneDNN chooses a weight layout from the expected number of rows; any number then works.
+_TYPICAL_ROWS = 512
+
+
+def _holds(check: Callable[[], object]) -> bool:
+    try:
+        return bool(check())
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+
+
+@cache
+def has_native_bfloat16() -> bool:
+    return _holds(lambda: torch.cpu._is_avx512_bf16_supported())
+
+
+@cache
+def can_prepack(dtype: torch.dtype) -> bool:
+    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        return False
+    weight = torch.arange(12, dtype=dtype).view(3, 4)
+    return _holds(lambda: linear(torch.eye(4, dtype=dtype), prepack(weight), None, None).equal(weight.T))
+
+
+def prepack(weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: str | None) -> Tensor:
+    """A product with a prepacked weight, and then a GELU with that approximation, if one is named."""
+    if len(x) == 1:  # a single row has its own kernel, which rounds otherwise than a batch's
+        return linear(torch.cat([x, x]), weight, bias, gelu)[:1]
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "gelu" if gelu else "none", [], gelu or "")
