@@ -1,7 +1,7 @@
 """Multiple-choice rows, whose answer is a choice's text, its letter or its place."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from string import ascii_lowercase
 
@@ -66,6 +66,19 @@ def settle_choices(records: list[Record], faults: Faults) -> None:
         for choice in filter(None, record.choices):
             distinct.setdefault(answer_key(choice), choice)
         records[index] = replace(record, answers=answers, choices=tuple(distinct.values()))
+
+
+def spelt_out(records: Sequence[Record], predictions: Sequence[str | None]) -> list[str | None]:
+    """Other tools predict a choice's letter, which must become its text as the answers have."""
+    guesses = {
+        index: replace(record, answers=(prediction.strip(),))
+        for index, (record, prediction) in enumerate(zip(records, predictions, strict=True))
+        if record.choices and prediction
+    }
+    if all(_by_text(guess) or not _by_letter(guess) for guess in guesses.values()):
+        return list(predictions)
+    texts = {index: _by_letter(guess) for index, guess in guesses.items()}
+    return [texts.get(index) or prediction for index, prediction in enumerate(predictions)]
 
 
 def _by_text(record: Record) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from lavis_hybridprompt.data.cells import Unreadable, as_text
-from lavis_hybridprompt.data.embedded import BASE64_IMAGE, PREFIX, Spool, check_embedded_size
+from lavis_hybridprompt.data.embedded import BASE64_IMAGE, PREFIX, EmbeddedImage, Spool, check_embedded_size
 from lavis_hybridprompt.data.images import SUFFIXES, image_bytes
 from lavis_hybridprompt.data.official import coco_image
 from lavis_hybridprompt.data.printed import unprinted
@@ -41,6 +41,8 @@ class ImageFinder:
         """What `load_image` takes, and the name by which the row calls it."""
         if type(cell) in (str, int) and (found := self._named.get(cell)):
             return found
+        if isinstance(cell, EmbeddedImage):
+            return cell, str(cell)
         if isinstance(cell, list | tuple):
             return self._within(cell)
         if not isinstance(cell, str | int | Unreadable | None):
@@ -63,7 +65,7 @@ class ImageFinder:
         if isinstance(cell, tuple):  # `datasets` stores an image as its bytes and its path.
             members = dict(cell)
             for key in ("bytes", "path", "url", "src"):
-                if members.get(key):
+                if members.get(key) is not None:
                     return self.find(members[key])
             raise InputError("the image is an object with neither 'bytes' nor a 'path'")
         images = [image for image in cell if image is not None]

@@ -222,30 +222,43 @@ def _row_values(stream: JsonStream, count_known: CountKnown) -> Iterator[object]
 
 def _rows_in_object(stream: JsonStream, count_known: CountKnown) -> Iterator[object]:
     """The rows are in a list under one key, or each under its id, or the object is a table by columns."""
-    row_list, keyed = None, False
-    others: dict[str, Any] = {}
-    members = []
+    row_list, keyed, named = None, False, False
+    members: list[tuple[str, Any]] = []
     for key in stream.members():
-        if key.casefold() in ROW_LISTS and stream.peek() == "[" and not count_known(others):
+        is_list = stream.peek() == "["
+        if is_list and key.casefold() in ROW_LISTS and "image" not in dict(members):
             if row_list or keyed:
                 raise stream.error(f"both '{row_list or 'an id'}' and '{key}' hold rows; keep one of them")
-            row_list, names = key, others.get("columns")  # pandas's orient="split" gives the names once.
-            for row in stream.items():
-                by_place = type(row) is list and type(names) is list and len(row) == len(names)
-                yield tuple(zip(map(str, names), row, strict=True)) if by_place else row  # type: ignore[call-overload, arg-type]
+            row_list = key
+            yield from _completed(stream.items(), dict(members))
             continue
-        value = stream.value()
-        is_row = type(value) is tuple and not row_list and (keyed or count_known(dict(value)) > 1)
-        if is_row and (keyed or not (count_known([key, *others]) or key in ROW_LISTS)):
-            keyed = True
+        value = list(stream.items()) if is_list and key == "images" else stream.value()
+        if keyed:
             yield _keyed_row(key, value)
-        elif keyed:
-            yield value
-        else:
-            others[key] = value
-            members.append((key, value))
+            continue
+        members.append((key, value))
+        named = named or bool(count_known([key])) or key in ROW_LISTS
+        if not (row_list or named) and type(value) is tuple and count_known(dict(value)) > 1:
+            keyed = True
+            for name, row in members:
+                if type(row) is tuple and count_known(dict(row)):
+                    yield _keyed_row(name, row)
     if not (row_list or keyed):
         yield from _rows_in_members(members, stream, count_known)
+
+
+def _completed(rows: Iterator[Any], above: dict[str, Any]) -> Iterator[object]:
+    """With what stands once above the rows: pandas's `columns`, or the file names in COCO's `images`."""
+    lists: dict[str, list[Any]] = {key: value for key, value in above.items() if type(value) is list}
+    names, images = lists.get("columns", []), lists.get("images", [])
+    described = (dict(image) for image in images if type(image) is tuple)
+    files = {str(image.get("id")): image["file_name"] for image in described if "file_name" in image}
+    for row in rows:
+        if type(row) is list and len(row) == len(names):
+            row = tuple(zip(map(str, names), row, strict=True))
+        elif files and type(row) is tuple and "file_name" not in (cells := dict(row)):
+            row = (*row, ("file_name", files.get(str(cells.get("image_id")), cells.get("image_id"))))
+        yield row
 
 
 def _rows_in_members(
@@ -267,5 +280,5 @@ def _rows_in_members(
             yield stream.value()
 
 
-def _keyed_row(key: str, members: Any) -> object:
-    return (*members, (KEY_COLUMN, key))
+def _keyed_row(key: str, row: object) -> object:
+    return (*row, (KEY_COLUMN, key)) if type(row) is tuple else row

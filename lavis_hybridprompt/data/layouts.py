@@ -71,21 +71,22 @@ def _turn_text(content: object, images: list[object]) -> str:
 
 def _nested_pairs(first: Fields) -> Adapter | None:
     """An image with a list of its questions, as in Visual Genome and The Cauldron."""
-    column = next((name for name in _PAIRS if name in first), None)
-    if (
-        "question" in first
-        or not column
-        or not str(first[column]).startswith("[" + "({"[type(first[column]) is str])
-    ):
+    column = next((name for name in _PAIRS if str(first.get(name)).startswith("[")), None)
+    if "question" in first or not column:
         return None
     names = {"user": "question", "assistant": "answer", "qa_id": "question_id"}
-    return lambda row: _each(
-        row,
-        [
-            {names.get(key, key): cell for key, cell in pair.items()}
-            for pair in _objects(row.pop(column), column)
-        ],
-    )
+
+    def adapt(row: Fields) -> Iterator[Fields]:
+        entries = _listed(row.pop(column), column)
+        if isinstance(entries, list) and all(isinstance(entry, str) for entry in entries):
+            answers = _listed(row.pop("answers", None), "answers") or [None] * len(entries)
+            if not isinstance(answers, list) or len(answers) != len(entries):
+                raise InputError(f"{len(entries):,} questions need a list of as many answers")
+            return _each(row, [{"question": q, "answer": a} for q, a in zip(entries, answers, strict=True)])
+        pairs = _objects(entries, column)
+        return _each(row, [{names.get(key, key): cell for key, cell in pair.items()} for pair in pairs])
+
+    return adapt
 
 
 def _label_studio(first: Fields) -> Adapter | None:
@@ -122,6 +123,8 @@ def _label_studio(first: Fields) -> Adapter | None:
                     given.append((name, target, [", ".join(texts)] if "choices" in value else texts))
         if not asked:  # Its name is not one of ours, and --column will give it.
             return iter([data | {"answer": _task_answers(given, None)}])
+        if len(asked) > 1:  # Mapping one of them would pair it with the others' answers.
+            data = {name: cell for name, cell in data.items() if name not in asked}
         pairs = [
             {"question": question, "answer": _task_answers(given, name if len(asked) > 1 else None)}
             for name, question in asked.items()
@@ -216,8 +219,12 @@ def _fields(members: Iterable[tuple[str, object]]) -> Fields:
     return {name.strip().lower(): value for name, value in members}
 
 
+def _listed(value: object, what: str) -> object:
+    return unprinted(value, what) if isinstance(value, str) else value
+
+
 def _objects(value: object, what: str) -> list[Fields]:
-    entries = unprinted(value, what) if isinstance(value, str) else value
+    entries = _listed(value, what)
     if isinstance(entries, tuple) and entries and all(isinstance(cells, list) for _, cells in entries):
         entries = list(rows_of_columns(entries, what))  # `datasets` stores a list of objects so.
     if not isinstance(entries, list) or not all(isinstance(entry, tuple) for entry in entries):

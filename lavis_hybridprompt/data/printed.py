@@ -40,7 +40,7 @@ _STRUCTURE = re.compile(
 _PLAIN_LIST = re.compile(r"\['[^'\\]*'(?:, '[^'\\]*')*\]")
 _NOTHING = re.compile(r"\[\s*(?:(?:None|null|nan|NaN)[\s,]*)*\]|\{\s*\}")
 # NumPy leaves out the commas, and Python would read ['a' 'b'] as ['ab'].
-_ITEM_END = re.compile(rf"""({_STRING}|[\]}})]|\w(?=\s))(\s+(?=[-\w'"\[{{(]))?""", re.DOTALL)
+_ITEM_END = re.compile(rf"""({_STRING}|['"].*|[\]}})]|\w(?=\s))(\s+(?=[-\w'"\[{{(]))?""", re.DOTALL)
 _CURLY_QUOTED = re.compile(r"(?<=[\[{(,:\s])[\u201c\u2018]([^\u201c\u2018]*?)[\u201d\u2019](?=\s*[\]}),:])")
 _UNREADABLE = (ValueError, SyntaxError, RecursionError, MemoryError)
 _NAMES = {"null": None, "nan": None, "NaN": None, "NA": None, "true": True, "false": False}

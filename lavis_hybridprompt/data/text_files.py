@@ -109,7 +109,8 @@ def read_lines(file: TextIO, path: Path) -> Iterator[str]:
     """The file's lines. An endless one is refused without being read into memory."""
     for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARS_WITH_IMAGE + 1), ""), 1):
         if "\0" in line:
-            raise NotUtf8Error(f"{path}, line {number}: holds a NUL byte; save the file as UTF-8 text")
+            kind = NotUtf8Error if number == 1 else InputError  # UTF-16 has them from the start.
+            raise kind(f"{path}, line {number}: holds a NUL byte; save the file as UTF-8 text")
         if len(line) > MAX_ROW_CHARS and is_too_long(line):
             raise InputError(f"{path}, line {number}: {TOO_LONG}")
         yield line

@@ -6,6 +6,7 @@ import json
 import pytest
 from PIL import Image
 
+from lavis_hybridprompt.data.choices import spelt_out
 from lavis_hybridprompt.data.images import load_image
 from lavis_hybridprompt.data.questions import read_records
 from lavis_hybridprompt.errors import InputError
@@ -108,6 +109,11 @@ LAYOUTS = {
             "texts": [{"user": COLOUR, "assistant": "red"}, {"user": COUNT, "assistant": "2"}],
         }
     ],
+    "parallel-lists": [{"image": "a.png", "questions": [COLOUR, COUNT], "answers": ["red", 2]}],
+    "coco": {
+        "images": [{"id": 5, "file_name": "a.png"}],
+        "annotations": [{"image_id": 5, **row} for row in PAIRS],
+    },
     "pandas-columns": {name: {str(n): row[name] for n, row in enumerate(PLAIN)} for name in PLAIN[0]},
     "pandas-split": {"columns": list(PLAIN[0]), "index": [0, 1], "data": [list(r.values()) for r in PLAIN]},
     "lists": {name: [row[name] for row in PLAIN] for name in PLAIN[0]},
@@ -132,6 +138,11 @@ def test_ids_come_from_keys_and_are_numbered_within_a_conversation(read):
     assert [(r.question_id, r.has_id) for r in read(LAYOUTS["gqa"])] == [("00", True), ("01", True)]
     assert [(r.question_id, r.has_id) for r in read(LAYOUTS["llava"])] == [(1, False), (2, False)]
     assert [r.question_id for r in read([{**LAYOUTS["llava"][0], "question_id": 7}])] == ["7-1", "7-2"]
+
+
+def test_a_keyed_row_that_lacks_columns_is_not_dropped(read):
+    with pytest.raises(InputError, match="row 1: no 'question' column"):
+        read({"info": {"year": 2020}, "a": {"image": "a.png"}, "b": PLAIN[0]})
 
 
 def test_a_row_with_a_question_is_never_taken_for_another_layout(read):
@@ -190,6 +201,12 @@ def test_choices_that_do_not_fit_their_answers_are_refused(read):
     with pytest.raises(InputError, match="--column choice_index=answer"):
         read(choosing(["x", "y"], 1))
     assert read(choosing(["x", "y"], 1), columns={"choice_index": "answer"})[0].answers == ("y",)
+
+
+def test_predicted_letters_become_choices_unless_they_are_choices(read):
+    records = read(choosing(["x", "y"], "x", "y", "y"))
+    assert spelt_out(records, ["B", "x", None]) == ["y", "x", None]
+    assert spelt_out(read(choosing(["B", "A"], "A")), ["A"]) == ["A"]
 
 
 def test_vlmevalkit_has_lettered_choices_and_stores_each_image_once(tmp_path):

@@ -95,6 +95,8 @@ FAULTS = {
     "surrogate.json": (one_row(question="\ud83d"), "half of a Unicode pair"),
     "url.json": (one_row(image="https://example.invalid/a.jpg"), "is a URL"),
     "deep.json": ("[" * 100_000, "nested too deeply"),
+    "deep-image.json": (one_row(image="x").replace('"x"', "[" * 700 + "]" * 700), "nested too deeply"),
+    "escapes.json": (one_row(answer="['" + "\\'" * 200_000), "cannot read the answers"),
     "question.json": (one_row(question="a" * 20_001), "the limit is 20,000"),
     "answers.json": (one_row(answer=["a"] * 1001), "1,001 answers"),
     "huge.json": (one_row(notes="a" * 9_000_000), "limit of 1,000,000"),
