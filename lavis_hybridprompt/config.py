@@ -1,53 +1,51 @@
-"""Strict settings: a misspelt key or a wrong value is an error that names it."""
+"""The `model:` and `run:` sections of a recipe. A misspelt key or a wrong value is an error that names it.
 
-from collections.abc import Iterable, Iterator, Mapping
+Model folders and runs store these settings, so a field's meaning must never change.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
-from typing import Any, Literal, TypeVar, get_args
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
     NonNegativeInt,
     PositiveInt,
     ValidationError,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 
 from lavis_hybridprompt.errors import InputError, did_you_mean
 
 Precision = Literal["auto", "float32", "bfloat16"]
+Metric = Literal["exact_match", "vqa_accuracy", "anls", "relaxed", "set_match"]
+# LAVIS would resolve a relative path inside its own installation.
+UserPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 AnySettings = TypeVar("AnySettings", bound="Settings")
 
-
-class _UnknownKeyError(ValueError):
-    def __init__(self, key: str, known: Iterable[str]) -> None:
-        self.key, self.known = key, list(known)
-
-    def explain(self, elsewhere: Iterable[str]) -> str:
-        """A key of another section counts too, since `run.tune` is as easily typed as `model.tnue`."""
-        full_names = {name.rpartition(".")[2]: name for name in reversed(list(elsewhere))}
-        full_names |= {name: name for name in self.known}
-        close = get_close_matches(self.key.lower(), full_names, n=1)
-        hint = f"did you mean '{full_names[close[0]]}'?" if close else did_you_mean(self.key, self.known)
-        return f"unknown key '{self.key}'; {hint}"
+MOST_TILES = 4
+_PLAIN_BERT = "bert-base-uncased"
+_SMOLVLM = "HuggingFaceTB/SmolVLM-500M-Instruct"
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, protected_namespaces=(), allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", protected_namespaces=(), allow_inf_nan=False, defer_build=True
+    )
 
-    @model_validator(mode="before")
+    @field_validator("*", mode="before")
     @classmethod
-    def _check_keys(cls, values: object) -> object:
-        if not isinstance(values, Mapping | cls):
-            raise ValueError(f"expected keys such as '{next(iter(cls.model_fields))}', not {values!r:.60}")
-        for key, value in values.items() if isinstance(values, Mapping) else ():
-            if key not in cls.model_fields:
-                raise _UnknownKeyError(str(key), cls.model_fields)
-            # YAML reads `yes` and `off` as booleans, which pydantic would take for 1 and 0.
-            if isinstance(value, bool) and bool not in cls._types_of(key):
-                raise ValueError(f"{key} is not a switch, so it cannot be true, false, yes, no, on or off")
-        return values
+    def _refuse_switch(cls, value: object, info: ValidationInfo) -> object:
+        # YAML reads `yes` and `off` as booleans, which pydantic would take for 1 and 0.
+        if isinstance(value, bool) and bool not in cls._types_of(str(info.field_name)):
+            raise ValueError("it is not a switch, so it cannot be true, false, yes, no, on or off")
+        return value
 
     @classmethod
     def _types_of(cls, key: str) -> tuple[Any, ...]:
@@ -67,27 +65,45 @@ class Settings(BaseModel):
     def parse(
         cls: type[AnySettings], values: Any, section: str, elsewhere: Iterable[str] = ()
     ) -> AnySettings:
-        """`elsewhere` are further dotted keys that an unknown one may have meant."""
+        """The error has a line for each fault. An unknown key may have meant one of `elsewhere`."""
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            problem = error.errors()[0]
-            key = ".".join(str(part) for part in (section, *problem["loc"]) if part != "")
-            cause = problem["msg"].removeprefix("Value error, ")
-            if isinstance(unknown := problem.get("ctx", {}).get("error"), _UnknownKeyError):
-                cause = unknown.explain(elsewhere)
-            elif problem["type"] not in ("value_error", "missing"):
-                cause += f", not {problem['input']!r:.60}"
-            raise InputError(f"{key}: {cause}" if key else cause) from None
+            others = list(elsewhere)
+            faults = (cls._explain(problem, section, others) for problem in error.errors())
+            raise InputError("\n".join(dict.fromkeys(faults))) from None
+
+    @classmethod
+    def _explain(cls, problem: Mapping[str, Any], section: str, elsewhere: Sequence[str]) -> str:
+        place, cause = [str(part) for part in problem["loc"]], problem["msg"].removeprefix("Value error, ")
+        if problem["type"] in ("extra_forbidden", "invalid_key"):
+            key = place.pop()
+            cause = f"unknown key '{key}'; {cls._hint(key, place, elsewhere)}"
+        elif problem["type"] == "model_type":
+            cause = f"expected keys, not {problem['input']!r:.60}"
+        elif problem["type"] not in ("value_error", "missing"):
+            cause += f", not {problem['input']!r:.60}"
+        where = ".".join(filter(None, (section, *place)))
+        return f"{where}: {cause}" if where else cause
+
+    @classmethod
+    def _hint(cls, key: str, place: Sequence[str], elsewhere: Sequence[str]) -> str:
+        """A key of another section counts too, since `run.tune` is as easily typed as `model.tnue`."""
+        paths = (name.split(".") for name in cls.dotted_keys())
+        known = [path[-1] for path in paths if path[:-1] == list(place)]
+        full_names = {name.rpartition(".")[2]: name for name in reversed(elsewhere)}
+        full_names |= {name: name for name in known}
+        close = get_close_matches(key.lower(), full_names, n=1)
+        return f"did you mean '{full_names[close[0]]}'?" if close else did_you_mean(key, known)
 
     def changed(self: AnySettings, **changes: object) -> AnySettings:
         return self.model_copy(update=changes)
 
 
-_PLAIN_BERT = "bert-base-uncased"
-
-
 class ModelSettings(Settings):
+    stops_early: ClassVar[bool] = False
+    """The default of `run.early_stopping`."""
+
     arch: str
     model_type: str = "base"
     backbone: str = "blip"
@@ -133,14 +149,8 @@ class ModelSettings(Settings):
     def uses_decoder(self) -> bool:
         return False
 
-    @property
-    def takes_steps(self) -> bool:
-        """Whether anything learns by gradient descent."""
-        return True
 
-
-class HybridPromptSettings(ModelSettings):
-    arch: str = "hybrid_prompt"
+class PromptSettings(Settings):
     prior: Literal["decoder", "none"] = "decoder"
     """Add the score of the backbone's answer decoder, if it has one."""
     # One switch for each row of the paper's Table 4.
@@ -154,32 +164,10 @@ class HybridPromptSettings(ModelSettings):
     """The paper's 4 give the same expected loss, since they are averaged, at twice the time."""
     training_topic: Literal["scheduled", "gold", "predicted"] = "scheduled"
     """Which topic fills the positive template in training; `scheduled` moves from gold to predicted."""
-    template: bool = True
-    """Off, the template and the paper's three heads are left out, and the decoder answers."""
-    probe: bool = False
-    """Correct the pretrained model's answers by a kernel classifier on its frozen states."""
-    verified_answers: int = Field(default=0, ge=0, le=10)
-    """How many of the best answers the pretrained model checks, when they are close."""
 
-    @model_validator(mode="after")
-    def _check_decoder(self) -> "HybridPromptSettings":
-        if (self.asks_pretrained or not self.template) and not (
-            self.backbone == "blip" and self.uses_decoder
-        ):
-            raise ValueError("probe, verified_answers and template: false need the blip backbone's decoder")
-        if self.asks_pretrained and self.train_vision:
-            raise ValueError("probe and verified_answers need frozen image features, so not train_vision")
-        if not self.takes_steps and not self.probe:
-            raise ValueError("with tune: prompts and template: false, nothing learns; set probe: true")
-        return self
 
-    @property
-    def asks_pretrained(self) -> bool:
-        return self.probe or self.verified_answers > 0
-
-    @property
-    def takes_steps(self) -> bool:
-        return self.template or self.tune != "prompts"
+class HybridPromptSettings(PromptSettings, ModelSettings):
+    arch: str = "hybrid_prompt"
 
     @property
     def uses_decoder(self) -> bool:
@@ -187,7 +175,7 @@ class HybridPromptSettings(ModelSettings):
 
     @property
     def classifies_topics(self) -> bool:
-        return self.template and self.prompt_concatenation and self.topic_classification
+        return self.prompt_concatenation and self.topic_classification
 
     @property
     def soft_prompt_count(self) -> int:
@@ -210,6 +198,128 @@ class TCFSettings(ModelSettings):
     """Off, the model reads only the question: a baseline that measures language priors."""
 
 
+class BlipSettings(ModelSettings):
+    stops_early = True
+
+    arch: str = "blip_vqa"
+    backbone: Literal["blip"] = "blip"
+    tune: Literal["adapters", "all"] = "all"
+    dropout: float = Field(default=0.1, ge=0, lt=1)
+    label_smoothing: float = Field(default=0.1, ge=0, lt=1)
+    strip_punctuation: bool = True
+    """As LAVIS's `blip_question` does, which turns 7:00 into 700."""
+    inference: Literal["search", "rank"] = "search"
+    """`rank` scores the listed answers by the smoothed loss, as LAVIS does."""
+
+    @property
+    def uses_decoder(self) -> bool:
+        return True
+
+
+class SmolVLMSettings(ModelSettings):
+    stops_early = True
+
+    arch: str = "smolvlm"
+    backbone: Literal["smolvlm"] = "smolvlm"
+    weights: str = _SMOLVLM
+    tune: Literal["adapters"] = "adapters"
+    tiles: int | None = Field(default=None, ge=1, le=MOST_TILES)
+    """At most this many on an image's longer side. By default validation chooses; untrained, 1."""
+
+
+class EnsembleSettings(ModelSettings):
+    """The keys that it shares with the other models are BLIP's."""
+
+    stops_early = True
+
+    arch: str = "ensemble"
+    experts: list[Literal["blip", "smolvlm", "probe", "verification", "hybrid_prompt"]] = Field(
+        default=["blip", "smolvlm", "probe"], min_length=1
+    )
+    smolvlm_weights: str = _SMOLVLM
+    tiles: int | None = Field(default=None, ge=1, le=MOST_TILES)
+    verified_answers: int = Field(default=3, ge=1, le=10)
+    """For the expert `verification`: how many of the best answers it checks, when they are close."""
+    prompts: PromptSettings = Field(default_factory=PromptSettings)
+    """For the expert `hybrid_prompt`."""
+
+    @model_validator(mode="after")
+    def _check_experts(self) -> "EnsembleSettings":
+        if self.backbone != "blip" or self.train_vision:
+            raise ValueError(
+                "the ensemble runs on BLIP's frozen image features; "
+                "for another backbone or train_vision, add model.arch=hybrid_prompt"
+            )
+        if self.tune == "prompts" and "blip" in self.experts:
+            raise ValueError("the expert blip has no prompts to tune; add model.arch=hybrid_prompt")
+        if self.experts == ["verification"]:
+            raise ValueError("verification learns nothing; name another expert too")
+        return self
+
+    @property
+    def uses_decoder(self) -> bool:
+        return True
+
+    def of_expert(self, name: str) -> ModelSettings:
+        shared = self.model_dump(include=set(ModelSettings.model_fields) - {"arch"})
+        if name == "blip":
+            return BlipSettings(**shared, label_smoothing=0, strip_punctuation=False)
+        if name == "hybrid_prompt":
+            return HybridPromptSettings(**shared, **self.prompts.model_dump())
+        common = {key: shared[key] for key in ("precision", "adapter_rank", "activation_checkpointing")}
+        return SmolVLMSettings(**common, weights=self.smolvlm_weights, tiles=self.tiles)
+
+
+class LavisSettings(ModelSettings):
+    """One of LAVIS's own models."""
+
+    arch: str = "lavis"
+    tune: Literal["all"] = "all"
+    name: str
+    """In LAVIS's registry, such as albef_vqa."""
+    model_type: str = "vqav2"
+    weights: str
+    """A local checkpoint of that model."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """Laid over the `model:` section of its default config."""
+
+
+ARCHS: dict[str, type[ModelSettings]] = {
+    "ensemble": EnsembleSettings,
+    "hybrid_prompt": HybridPromptSettings,
+    "tcf": TCFSettings,
+    "blip_vqa": BlipSettings,
+    "smolvlm": SmolVLMSettings,
+    "lavis": LavisSettings,
+}
+ZOO = {"base": "hybrid_prompt", "smolvlm": "smolvlm"}
+"""The untrained models that users can name, each with its `arch`."""
+
+
+def model_settings(
+    values: Mapping[str, Any], section: str = "model", elsewhere: Iterable[str] = ()
+) -> ModelSettings:
+    arch, model_type = str(values.get("arch")), str(values.get("model_type", "base"))
+    if arch not in ARCHS:
+        raise InputError(f"{section}.arch: unknown '{arch}'; {did_you_mean(arch, ARCHS)}")
+    if arch == "hybrid_prompt" and ZOO.get(model_type, arch) != arch:
+        return model_settings({**values, "arch": ZOO[model_type], "model_type": "base"}, section, elsewhere)
+    if arch in ("ensemble", "hybrid_prompt", "tcf", "smolvlm") and model_type != "base":
+        hint = did_you_mean(model_type, ZOO if arch == "hybrid_prompt" else ["base"])
+        raise InputError(f"{section}.model_type: unknown '{model_type}'; {hint}")
+    owners = {key: name for name, kind in reversed(ARCHS.items()) for key in kind.model_fields}
+    foreign = [key for key in values if key in owners and key not in ARCHS[arch].model_fields]
+    faults = [f"{section}.{key} is a setting of model.arch={owners[key]}, not of {arch}" for key in foreign]
+    try:
+        own = {key: value for key, value in values.items() if key not in foreign}
+        settings = ARCHS[arch].parse(own, section, elsewhere)
+    except InputError as error:
+        faults.append(str(error))
+    if faults:
+        raise InputError("\n".join(faults))
+    return settings
+
+
 class AdversarialSettings(Settings):
     epochs: NonNegativeInt = 0
     """A second stage, after the plain epochs."""
@@ -218,3 +328,61 @@ class AdversarialSettings(Settings):
     """The L2 norm of one step, over all of a question's tokens."""
     alpha: float = Field(default=12.0, ge=0)
     """The weight of the Jensen-Shannon divergence."""
+
+
+class RunSettings(Settings):
+    task: Literal["hybrid_vqa"] = "hybrid_vqa"
+    runner: Literal["hybrid_runner"] = "hybrid_runner"
+    lr_sched: Literal["hybrid_warmup_cosine"] = "hybrid_warmup_cosine"
+    output_dir: UserPath = Field(default=Path("output"), validate_default=True)
+    evaluate: bool = False
+    device: str = "auto"
+    seed: int = Field(default=42, ge=0, lt=2**32)
+
+    metric: Metric | None = None
+    """By default the VQA accuracy for rows with ten answers, and exact match for others."""
+
+    max_epoch: PositiveInt | None = None
+    """By default, chosen by early stopping or from the amount of data."""
+    early_stopping: bool | None = None
+    """With no length set, train until the held-out loss stops falling. The default is the model's."""
+    train_on_held_out: bool = True
+    """Rows that were held out of the training file are learnt too, once validation is done with them."""
+    max_steps: PositiveInt | None = None
+    """The plain stage's length in optimizer steps. With max_epoch too, the shorter one holds."""
+    batch_size_train: PositiveInt = 16
+    """For each process."""
+    accum_grad_iters: PositiveInt = 1
+    init_lr: float | None = Field(default=None, gt=0)
+    """The peak rate of the backbone or its adapters; by default, one that suits `model.tune`."""
+    head_lr: float = Field(default=1e-3, gt=0)
+    min_lr: float = Field(default=0.0, ge=0)
+    warmup_steps: NonNegativeInt | None = None
+    """By default, a tenth of the steps."""
+    weight_decay: float = Field(default=0.01, ge=0)
+    max_grad_norm: float = Field(default=5.0, gt=0)
+    adversarial: AdversarialSettings = Field(default_factory=AdversarialSettings)
+    validate_every: PositiveInt = 1
+    """In epochs. The last is always validated."""
+    keep_snapshots: NonNegativeInt = 0
+    """How many of the latest epochs to keep for averaging."""
+
+    batch_size_eval: PositiveInt = 64
+    num_workers: NonNegativeInt = 0
+    """Threads that decode images; 0 is as many as torch has."""
+    log_freq: PositiveInt = 10
+    save_seconds: float = Field(default=300.0, ge=0)
+    cache_gb: float | None = Field(default=None, ge=0)
+    """By default, what the data needs and the disk can spare."""
+    tensorboard: bool = False
+    sharded_optimizer: bool = False
+    timeout_minutes: float = Field(default=30.0, gt=0)
+    """How long one process waits for the others."""
+
+    def that_shape_results(self, world_size: int) -> dict[str, object]:
+        """The settings that a resumed run must share with its start."""
+        free = {"output_dir", "device", "batch_size_train", "accum_grad_iters", "batch_size_eval"}
+        free |= {"num_workers", "log_freq", "save_seconds", "cache_gb", "tensorboard"}
+        free |= {"sharded_optimizer", "timeout_minutes"}
+        global_batch = self.batch_size_train * self.accum_grad_iters * world_size
+        return {**self.model_dump(exclude=free), "global batch size": global_batch}

@@ -3,10 +3,8 @@
 extends: ../configs/sample.yaml
 
 model:
-  arch: hybrid_prompt
-  tune: prompts
-  template: false
-  probe: true
+  arch: ensemble
+  experts: [probe]
 
 run:
   output_dir: output/quick

@@ -1,52 +1,74 @@
-"""Asking the backbone as it was before any training."""
+"""BLIP as it was before any training: the probe reads its states, and it answers what is unfamiliar."""
 
 import copy
 from collections.abc import Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 
 from lavis_hybridprompt.backbones.base import Backbone, TextInput
-from lavis_hybridprompt.backbones.decoder import Decoder, Decoding
+from lavis_hybridprompt.backbones.images import ImageEncoder, Visual
 from lavis_hybridprompt.config import ModelSettings
-from lavis_hybridprompt.models.batch import Questions
+from lavis_hybridprompt.models.batch import DecoderScores, Questions
+from lavis_hybridprompt.models.network import can_read
 from lavis_hybridprompt.nn.linear import set_precision
-from lavis_hybridprompt.nn.transformer import KVCache
+
+_FIRST_STATE = 2
+_STATES_PER_CHUNK = 256
 
 
 class Pretrained(nn.Module):
-    """Make it before the backbone is tuned. It shares the backbone's frozen tensors."""
-
-    decoder: Decoder
-
-    def __init__(self, backbone: Backbone, settings: ModelSettings) -> None:
+    def __init__(self, settings: ModelSettings, backbone: Backbone) -> None:
         super().__init__()
-        assert backbone.decoder is not None
-        shared: list[object] = [*backbone.parameters(), backbone.tokenizer, backbone.vision]
-        if settings.tune != "all":  # layers that get no adapters share their converted weights too
-            shared.append(backbone if settings.tune == "prompts" else backbone.decoder.head)
-        self.backbone = copy.deepcopy(backbone, {id(part): part for part in shared})
+        self.backbone, self._settings = backbone, settings
         set_precision(self.backbone, settings.precision)
-        assert self.backbone.decoder is not None
-        self.decoder, self._limit = self.backbone.decoder, settings.max_question_tokens
 
-    def views(self, questions: Questions, kv_cache: KVCache | None = None) -> Tensor:
+    @property
+    def vision(self) -> ImageEncoder:
+        return self.backbone.vision
+
+    def copy_to_tune(self) -> Backbone:
+        """It shares the frozen tensors, and the layers that get no adapters with their converted weights."""
+        backbone = self.backbone
+        shared: list[object] = [*backbone.parameters(), backbone.tokenizer, backbone.vision]
+        if self._settings.tune != "all" and backbone.decoder:
+            shared.append(backbone.decoder.head)
+        return copy.deepcopy(backbone, {id(part): part for part in shared})
+
+    def can_read(self, question: str) -> bool:
+        return can_read(self.backbone, self._settings, question)
+
+    def first_tokens(self, features: Tensor, answers: Sequence[str]) -> Tensor:
+        """The log-probability of each answer's first token, from `States.features`."""
+        tokenizer, decoder = self.backbone.tokenizer, self.backbone.decoder
+        assert decoder is not None
+        tokens = [(*tokenizer.encode_answer(answer), tokenizer.end)[0] for answer in answers]
+        parts = features[:, _FIRST_STATE].float().split(_STATES_PER_CHUNK)
+        return torch.cat([decoder.head(part).log_softmax(-1)[:, tokens] for part in parts])
+
+
+class States:
+    """The pretrained model, having read one batch."""
+
+    def __init__(self, model: Pretrained, questions: Questions) -> None:
+        self._backbone, self._questions = model.backbone, questions
+        backbone, rows = model.backbone, zip(questions.images, questions.texts, strict=True)
+        inputs = [TextInput(image, backbone.tokenizer.encode(text), []) for image, text in rows]
+        self._states = backbone.read(inputs, questions.visuals, kv_cache=questions.kv_cache).questions
+        assert backbone.decoder is not None
+        self.scores = DecoderScores(backbone.decoder.decoding(self._states), backbone.tokenizer)
+
+    @cached_property
+    def features(self) -> Tensor:
         """Each question's mean word vector, its mean state and the decoder's first state, [B, 3, D]."""
-        encode = self.backbone.tokenizer.encode
-        rows = zip(questions.images, questions.texts, strict=True)
-        inputs = [TextInput(image, encode(text)[: self._limit], []) for image, text in rows]
-        states = self.backbone.read(inputs, questions.visuals, kv_cache=kv_cache).questions
-        first = Decoding(self.decoder, states).states([(row, ()) for row in range(len(states))])
-        means = torch.stack([state.mean(0) for state in states])
-        return torch.stack([self.backbone.embed_words(questions.texts), means, first], 1)
+        first = self.scores.decoding.states([(row, ()) for row in range(len(self._states))])
+        means = torch.stack([states.mean(0) for states in self._states])
+        return torch.stack([self._backbone.embed_words(self._questions.texts), means, first], 1)
 
-    def first_tokens(self, views: Tensor, tokens: Sequence[int] | slice = slice(None)) -> Tensor:
-        """The log-probability that the answer starts with each of these tokens."""
-        parts = views[:, -1].split(256)
-        return torch.cat([self.decoder.head(part).log_softmax(-1)[:, tokens] for part in parts])
 
-    def odds_of_yes(self, questions: Questions, kv_cache: KVCache | None = None) -> Tensor:
-        """The log-odds of yes against no, [B]."""
-        tokens = [self.backbone.tokenizer.encode(word)[0] for word in ("yes", "no")]
-        yes, no = self.first_tokens(self.views(questions, kv_cache), tokens).T
-        return yes - no
+def image_features(visuals: Sequence[Visual]) -> Tensor:
+    """Each image's class token and mean patch, [N, 2, D]."""
+    return torch.stack(
+        [torch.stack([v.features[0].float(), v.features[1:].float().mean(0)]) for v in visuals]
+    )

@@ -3,18 +3,17 @@
 The constants are part of the saved format: trained models depend on them.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from lavis_hybridprompt.answering.fitting import minimise
+from lavis_hybridprompt.answering.mix import minimise
 
-VIEWS = 3
-"""A question is described by its mean word vector, its mean state, and the decoder's first state."""
 PRIOR_WEIGHT = 0.6
 """Of the frozen model's log-probabilities, which are too confident in a new domain."""
-FULL_TRUST = (1.0, 0.0)
-"""The weight of the probe's score, and what is added to that of the decoder's."""
 
 _LANDMARKS = 1024
 _SHARPNESS = 2.0
@@ -24,69 +23,78 @@ _SMALLEST_EIGENVALUE = 1e-3
 _ITERATIONS = 40
 
 
-class Probe(nn.Module):
-    """An answer's correction is a weighted sum of the question's likeness to some training questions."""
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """An answer's correction is a weighted sum of the question's likeness to some training questions.
 
+    It is small, so it stays on the CPU.
+    """
+
+    landmarks: Tensor
+    """[L, F, D]: the features of those training questions."""
+    keys: Tensor
+    """[L]: each one's `row_key`."""
+    labels: Tensor
+    """[L]: each one's place in the answer list, or -1."""
     centre: Tensor
     scale: Tensor
-    landmarks: Tensor
+    taught: Tensor
+    """[A']: the answers that have an example. Only they get a correction, so a long list costs little."""
     weights: Tensor
-    trust: Tensor
+    """[L, A']"""
 
-    def __init__(self, width: int, answers: int) -> None:
-        super().__init__()
-        self.register_buffer("centre", torch.zeros(VIEWS, width))
-        self.register_buffer("scale", torch.ones(VIEWS, width))
-        self.register_buffer("landmarks", torch.zeros(_LANDMARKS, VIEWS * width, dtype=torch.float16))
-        self.register_buffer("weights", torch.zeros(_LANDMARKS, answers))
-        self.register_buffer("trust", torch.tensor(FULL_TRUST))
-
-    @property
-    def is_fitted(self) -> bool:
-        return bool(self.centre.any())
-
-    def forward(self, views: Tensor) -> Tensor:
-        """[B, VIEWS, D] gives [B, A]."""
-        return _likeness(self._place(views), self.landmarks) @ self.weights
-
-    def fit(self, views: Tensor, prior: Tensor, scores: Tensor, taught: Tensor) -> None:
-        """Kernel logistic regression on `scores`, starting from the log-probabilities `prior`, [B, A].
-
-        Only the answers marked in `taught` get a correction, so that a long answer list costs little.
-        """
-        spread = views.std(0, correction=0)
-        self.centre.copy_(views.mean(0))
-        self.scale.copy_(spread + _SCALE_FLOOR * spread.mean(1, keepdim=True) + 1e-6)
-        points = self._place(views)
-        count = min(len(points), _LANDMARKS)
-        landmarks = points[torch.arange(count) * len(points) // count].half()
+    @classmethod
+    def fit(cls, features: Tensor, keys: Tensor, prior: Tensor, scores: Tensor) -> "Probe":
+        """Kernel logistic regression on `scores`, starting from the log-probabilities `prior`, [B, A]."""
+        spread, centre = features.std(0, correction=0), features.mean(0)
+        scale = spread + _SCALE_FLOOR * spread.mean(1, keepdim=True) + 1e-6
+        count, taught = min(len(features), _LANDMARKS), scores.any(0)
+        chosen = torch.arange(count) * len(features) // count
+        landmarks = features[chosen].half()
+        anchors = _on_sphere(landmarks, centre, scale)
 
         # Nystroem features: in them, the kernel's norm is a plain weight decay.
-        values, vectors = torch.linalg.eigh(_likeness(landmarks.float(), landmarks))
+        values, vectors = torch.linalg.eigh(_likeness(anchors, anchors))
         kept = values > _SMALLEST_EIGENVALUE
         whiten = vectors[:, kept] / values[kept].sqrt()
-        features = _likeness(points, landmarks) @ whiten
+        inputs = _likeness(_on_sphere(features, centre, scale), anchors) @ whiten
         # Their sizes span several orders, which would slow the search.
-        step = (0.05 * features.square().sum(0) + _DECAY).rsqrt()[:, None]
-        logits, scores = PRIOR_WEIGHT * prior[:, taught], scores[:, taught]
+        step = (0.05 * inputs.square().sum(0) + _DECAY).rsqrt()[:, None]
+        logits, targets = PRIOR_WEIGHT * prior[:, taught], scores[:, taught]
         others = (PRIOR_WEIGHT * prior[:, ~taught]).logsumexp(1, keepdim=True)
-        free = logits.new_zeros(len(step), logits.shape[1])
 
-        def loss() -> Tensor:
-            corrected = logits + features @ (free * step)
+        def loss(free: Tensor) -> Tensor:
+            corrected = logits + inputs @ (free * step)
             total = torch.cat([corrected, others], 1).logsumexp(1, keepdim=True)
-            return (scores * (total - corrected)).sum() + _DECAY / 2 * (free * step).square().sum()
+            return (targets * (total - corrected)).sum() + _DECAY / 2 * (free * step).square().sum()
 
-        if taught.any():
-            minimise(loss, free, _ITERATIONS)
-        self.landmarks.zero_()[:count] = landmarks
-        self.weights.zero_()[:count, taught] = whiten @ (free * step)
+        free = logits.new_zeros(len(step), logits.shape[1])
+        free = minimise(loss, free, _ITERATIONS) if taught.any() else free
+        labels = torch.where(scores.any(1), scores.argmax(1), -1)[chosen]
+        return cls(
+            landmarks, keys[chosen], labels, centre, scale, taught.nonzero()[:, 0], whiten @ (free * step)
+        )
 
-    def _place(self, views: Tensor) -> Tensor:
-        """On the unit sphere, with the same weight for each view."""
-        return F.normalize((views - self.centre) / self.scale, dim=2).flatten(1) / VIEWS**0.5
+    def likeness(self, features: Tensor) -> Tensor:
+        """To each landmark, from 0 to 1: [B, L]."""
+        shared = features[:, : len(self.centre)]
+        return _likeness(_on_sphere(shared, self.centre, self.scale), self._anchors)
+
+    def corrections(self, features: Tensor, answers: int) -> Tensor:
+        """[B, A]"""
+        taught = self.likeness(features) @ self.weights
+        return taught.new_zeros(len(taught), answers).index_copy(1, self.taught, taught)
+
+    @cached_property
+    def _anchors(self) -> Tensor:
+        return _on_sphere(self.landmarks, self.centre, self.scale)
 
 
-def _likeness(points: Tensor, landmarks: Tensor) -> Tensor:
-    """A Gaussian kernel. An unused landmark has weight 0, so its value does not matter."""
-    return torch.exp(_SHARPNESS * (points @ landmarks.float().T - 1))
+def _on_sphere(features: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
+    """Each kind of feature gets the same weight."""
+    return F.normalize((features.float() - centre) / scale, dim=2).flatten(1) / len(centre) ** 0.5
+
+
+def _likeness(points: Tensor, anchors: Tensor) -> Tensor:
+    """A Gaussian kernel."""
+    return torch.exp(_SHARPNESS * (points @ anchors.T - 1))

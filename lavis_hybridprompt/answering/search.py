@@ -1,24 +1,65 @@
-"""Best-first search for the best answers, exact for the decoder's score plus the heads'.
-
-A prefix's log-probability can only fall as it grows, so adding the best head score below it gives
-an upper bound on every answer that starts with it. An answer that outranks all open bounds is the best.
-"""
+"""Finding a decoder's best answers: exactly on a list, and by beam search among all texts."""
 
 import heapq
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from itertools import count
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
+import torch
 
-Tokens = tuple[int, ...]
-NextTokens = Callable[[Sequence[tuple[int, Tokens]]], Tensor]
-"""For each (question, prefix), the log-probabilities of the next token: [prefixes, vocabulary]."""
+from lavis_hybridprompt.backbones.decoder import Decoding
+from lavis_hybridprompt.backbones.tokenizer import Tokens
+from lavis_hybridprompt.models.batch import DecoderScores
 
 _PREFIXES_PER_CALL = 256
 _MOST_SPARE = 64
+
+
+class Hypothesis(NamedTuple):
+    log_probability: float
+    tokens: Tokens
+
+
+def beam_search(
+    scores: DecoderScores, questions: int, width: int, wanted: int, margin: float = np.inf
+) -> list[list[Hypothesis]]:
+    """Up to `wanted` answers for each question, best first, and none over `margin` behind the best."""
+    beams = {question: [Hypothesis(0.0, ())] for question in range(questions)}
+    finished: list[list[Hypothesis]] = [[] for _ in range(questions)]
+    while beams:
+        live = [(question, hypothesis) for question, beam in beams.items() for hypothesis in beam]
+        grown: dict[int, list[Hypothesis]] = {question: [] for question in beams}
+        steps = _likeliest_tokens(scores, [(question, h.tokens) for question, h in live], width)
+        for (question, (total, tokens)), (to_end, following) in zip(live, steps, strict=True):
+            if tokens:
+                finished[question].append(Hypothesis(total + to_end, tokens))
+            if len(tokens) < scores.tokenizer.longest_answer:
+                grown[question] += [Hypothesis(total + step, (*tokens, token)) for step, token in following]
+        beams = {}
+        for question, longer in grown.items():
+            done = finished[question] = sorted(finished[question], reverse=True)[:wanted]
+            # A prefix's probability only falls as it grows.
+            floor = max(done + longer).log_probability - margin
+            floor = max(floor, done[-1].log_probability) if len(done) == wanted else floor
+            if beam := [h for h in sorted(longer, reverse=True)[:width] if h.log_probability > floor]:
+                beams[question] = beam
+    return [[h for h in done if h.log_probability >= done[0].log_probability - margin] for done in finished]
+
+
+def _likeliest_tokens(
+    scores: DecoderScores, prefixes: Sequence[tuple[int, Tokens]], width: int
+) -> Iterator[tuple[float, Iterator[tuple[float, int]]]]:
+    """For each prefix, the log-probability of ending there, and its best ways to go on."""
+    decoding, tokenizer = scores
+    for start in range(0, len(prefixes), _PREFIXES_PER_CALL):
+        rows = decoding.next_tokens(prefixes[start : start + _PREFIXES_PER_CALL])
+        barred = torch.tensor([tokenizer.end, *tokenizer.banned]).to(rows.device, non_blocking=True)
+        best = rows.index_fill(1, barred, -torch.inf).topk(min(width, rows.shape[1]))
+        # One small copy to the host. float32 holds any token's number exactly.
+        for to_end, *rest in torch.cat([rows[:, tokenizer.end, None], *best], 1).tolist():
+            half = len(rest) // 2
+            yield to_end, zip(rest[:half], map(int, rest[half:]), strict=True)
 
 
 class Node(NamedTuple):
@@ -26,29 +67,19 @@ class Node(NamedTuple):
 
     tokens: Tokens
     log_probability: float
-    first: int = 0
-    last: int = 0
+    first: int
+    last: int
 
 
 class Found(NamedTuple):
     score: float
-    tokens: Tokens
     log_probability: float
     answer: int
-    """The place in the answer list; 0 when the vocabulary is searched."""
+    """The place in the answer list."""
 
 
 Branches = Iterator[tuple[float, Node | Found]]
 """A node's children with their bounds, best first."""
-
-
-class Space(Protocol):
-    budget: float
-    """How many prefixes of one question may be expanded."""
-
-    def root(self) -> Node: ...
-
-    def branches(self, question: int, node: Node, log_probabilities: np.ndarray) -> Branches: ...
 
 
 class Trie:
@@ -68,66 +99,23 @@ class Trie:
             self._children[node.tokens] = tokens, np.append(starts + node.first, node.last)
         return self._children[node.tokens]
 
-
-class AnswerSpace:
-    """The answers of a trie, scored as `weight * log-probability + bonus[question, answer]`."""
-
-    budget = float("inf")
-
-    def __init__(self, trie: Trie, bonus: np.ndarray, weight: float) -> None:
-        self._trie, self._weight = trie, weight
-        self._bonus = bonus[:, trie.order].astype(np.float64)
-
-    def root(self) -> Node:
-        return Node((), 0.0, 0, len(self._trie.order))
-
-    def branches(self, question: int, node: Node, log_probabilities: np.ndarray) -> Branches:
-        tokens, borders = self._trie.children(node)
-        bonus = self._bonus[question]
-        totals = node.log_probability + log_probabilities[tokens].astype(np.float64)
-        bounds = self._weight * totals + np.maximum.reduceat(bonus[: node.last], borders[:-1])
-
-        def best_first() -> Branches:
-            for child in np.argsort(-bounds, kind="stable"):
-                token, total = int(tokens[child]), float(totals[child])
-                yield float(bounds[child]), Node((*node.tokens, token), total, *borders[child : child + 2])
-
+    def branches(self, node: Node, steps: np.ndarray, weight: float, bonus: np.ndarray) -> Branches:
+        """`steps` are the log-probabilities of the node's children, and `bonus` is in the trie's order."""
+        tokens, borders = self.children(node)
+        totals = node.log_probability + steps.astype(np.float64)
+        bounds = weight * totals + np.maximum.reduceat(bonus[: node.last], borders[:-1])
+        unfinished = (
+            (bounds[c], Node((*node.tokens, int(tokens[c])), totals[c], borders[c], borders[c + 1]))
+            for c in np.argsort(-bounds, kind="stable")
+            if tokens[c] != self.end
+        )
         # Several answers can share their tokens, such as "Yes" and "yes"; each is an entry of its own.
-        finished, unfinished = [], (item for item in best_first() if item[1].tokens[-1] != self._trie.end)
-        for child in np.flatnonzero(tokens == self._trie.end):
-            for place in range(borders[child], borders[child + 1]):
-                score = float(self._weight * totals[child] + bonus[place])
-                finished.append(
-                    (score, Found(score, node.tokens, totals[child], int(self._trie.order[place])))
-                )
-        return heapq.merge(sorted(finished, key=_best), unfinished, key=_best)
-
-
-@dataclass
-class VocabularySpace:
-    """Any text of 1 to `longest` tokens, by log-probability. The budget bounds a flat model's search."""
-
-    end: int
-    banned: Sequence[int]
-    branching: int
-    longest: int = 10
-    budget: float = 256
-
-    def root(self) -> Node:
-        return Node((), 0.0)
-
-    def branches(self, question: int, node: Node, log_probabilities: np.ndarray) -> Branches:
-        totals = log_probabilities + node.log_probability
-        children: list[tuple[float, Node | Found]] = []
-        if node.tokens:
-            score = float(totals[self.end])
-            children.append((score, Found(score, node.tokens, score, 0)))
-        if len(node.tokens) < self.longest:
-            totals[[self.end, *self.banned]] = -np.inf
-            keep = min(self.branching, len(totals) - 1 - len(self.banned))
-            for token in np.argpartition(-totals, keep)[:keep].tolist():
-                children.append((float(totals[token]), Node((*node.tokens, token), float(totals[token]))))
-        return iter(sorted(children, key=_best))
+        finished = [
+            Found(weight * totals[child] + bonus[place], totals[child], int(self.order[place]))
+            for child in np.flatnonzero(tokens == self.end)
+            for place in range(borders[child], borders[child + 1])
+        ]
+        return heapq.merge(sorted(((f.score, f) for f in finished), key=_best), unfinished, key=_best)
 
 
 def _best(item: tuple[float, object]) -> float:
@@ -137,9 +125,9 @@ def _best(item: tuple[float, object]) -> float:
 class _Frontier:
     """One question's open prefixes. Siblings enter the heap one at a time, best first."""
 
-    def __init__(self, wanted: int, budget: float) -> None:
+    def __init__(self, wanted: int) -> None:
         self.found: list[Found] = []
-        self._wanted, self._budget = wanted, budget
+        self._wanted = wanted
         self._heap: list[tuple[float, int, Node | Found, Branches]] = []
         self._ticket = count()
 
@@ -158,24 +146,33 @@ class _Frontier:
             self.add(siblings)
             if isinstance(entry, Found):
                 (waiting if nodes else self.found).append(entry)
-            elif self._budget > 0:
-                self._budget -= 1
+            else:
                 nodes.append(entry)
         self.add((entry.score, entry) for entry in waiting)
         return nodes
 
 
-def search(next_tokens: NextTokens, space: Space, questions: int, wanted: int) -> list[list[Found]]:
-    """Each question's `wanted` best answers. The questions share decoder calls and nothing else."""
-    frontiers = [_Frontier(wanted, space.budget) for _ in range(questions)]
-    pending = [(question, space.root()) for question in range(questions)]
+def list_search(
+    decoding: Decoding, trie: Trie, weight: float, bonus: np.ndarray, wanted: int
+) -> list[list[Found]]:
+    """Each question's `wanted` best answers by `weight * log-probability + bonus[question, answer]`.
+
+    A prefix's log-probability plus the best bonus below it bounds every answer that starts with it, so an
+    answer that outranks all open bounds is the best.
+    """
+    bonus = bonus[:, trie.order].astype(np.float64)
+    frontiers = [_Frontier(wanted) for _ in bonus]
+    pending = [(question, Node((), 0.0, 0, len(trie.order))) for question in range(len(bonus))]
     spare = 0
     while pending:
         for start in range(0, len(pending), _PREFIXES_PER_CALL):
             chunk = pending[start : start + _PREFIXES_PER_CALL]
-            rows = next_tokens([(question, node.tokens) for question, node in chunk]).cpu().numpy()
-            for (question, node), row in zip(chunk, rows, strict=True):
-                frontiers[question].add(space.branches(question, node, row))
+            rows = decoding.next_tokens([(question, node.tokens) for question, node in chunk])
+            needed = [trie.children(node)[0] + row * rows.shape[1] for row, (_, node) in enumerate(chunk)]
+            index = torch.from_numpy(np.concatenate(needed)).to(rows.device, non_blocking=True)
+            steps = np.split(rows.flatten()[index].cpu().numpy(), np.cumsum([len(n) for n in needed])[:-1])
+            for (question, node), own in zip(chunk, steps, strict=True):
+                frontiers[question].add(trie.branches(node, own, weight, bonus[question]))
         # A call reads all the decoder's weights, so expanding a few prefixes too many is nearly free.
         spare = min(2 * spare + 1, _MOST_SPARE)
         pending = [

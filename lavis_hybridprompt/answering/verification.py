@@ -3,50 +3,48 @@
 The constants are part of the saved format: trained models depend on them.
 """
 
-from collections.abc import Callable, Sequence
-from itertools import islice
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from torch import Tensor
+import numpy as np
 
-from lavis_hybridprompt.answering.search import Found
+from lavis_hybridprompt.answering.pools import Pool
+from lavis_hybridprompt.answering.pretrained import Pretrained, States
 from lavis_hybridprompt.models.batch import Questions
 from lavis_hybridprompt.prompts.cloze import to_cloze
 from lavis_hybridprompt.text import answer_key
 
-_WEIGHT = 0.35
-_MARGIN = 1.5
-"""An answer that is further behind the best hardly ever wins, so it is not worth checking."""
+TERM = "verification"
+_MARGIN = 1.5 / 0.35
+"""In units of the term's weight. An answer that is further behind the best hardly ever wins."""
 
 
 def verify(
-    questions: Questions,
-    most: int,
-    odds_of_yes: Callable[[Questions], Tensor],
-    found: list[list[Found]],
-    answers: Sequence[str],
-) -> list[list[Found]]:
-    """Scores only rise, so the answers that were not checked stay behind, however many are wanted."""
-    close = [_close(row[:most], answers) for row in found]
+    model: Pretrained, questions: Questions, pools: Sequence[Pool], weights: Mapping[str, float], most: int
+) -> None:
+    """Add the term to each pool. Scores only rise, so the answers that were not checked stay behind."""
+    close = [_close(pool, weights, most) for pool in pools]
     checks = [
-        (image, f"is it true that {to_cloze(text).filled(answers[entry.answer])}?")
-        for image, text, row in zip(questions.images, questions.texts, close, strict=True)
-        for entry in row
+        (image, f"is it true that {to_cloze(text).filled(pool.answers[place])}?")
+        for image, text, pool, places in zip(questions.images, questions.texts, pools, close, strict=True)
+        for place in places
     ]
-    if not checks:
-        return found
-    images, texts = zip(*checks, strict=True)
-    support = iter((_WEIGHT * odds_of_yes(Questions(questions.visuals, images, texts))).tolist())
+    odds = np.empty(0)
+    if checks:
+        images, texts = zip(*checks, strict=True)
+        features = States(model, replace(questions, images=images, texts=texts)).features
+        yes, no = model.first_tokens(features, ("yes", "no")).T
+        odds = (yes - no).cpu().numpy()
+    for pool, places in zip(pools, close, strict=True):
+        own, odds = np.split(odds, [len(places)])
+        pool.scores[TERM] = np.zeros(len(pool.answers))
+        pool.scores[TERM][places] = own - own.min(initial=np.inf)
 
-    ranked = []
-    for row, checked in zip(found, close, strict=True):
-        gains = list(islice(support, len(checked)))
-        raised = [e._replace(score=e.score + g - min(gains)) for e, g in zip(checked, gains, strict=True)]
-        ranked.append(sorted(raised, key=lambda entry: -entry.score) + row[len(checked) :])
-    return ranked
 
-
-def _close(best: Sequence[Found], answers: Sequence[str]) -> list[Found]:
-    close = [entry for entry in best if entry.score >= best[0].score - _MARGIN]
+def _close(pool: Pool, weights: Mapping[str, float], most: int) -> list[int]:
+    totals = pool.totals(weights)[: pool.size]
+    best = np.argsort(-totals, kind="stable")[:most].tolist()
+    close = [place for place in best if totals[place] >= totals[best[0]] - _MARGIN * weights[TERM]]
     # To check a yes or a no would only be to ask the question again.
-    polar = any(answer_key(answers[entry.answer]) in ("yes", "no") for entry in close)
+    polar = any(answer_key(pool.answers[place]) in ("yes", "no") for place in close)
     return [] if polar or len(close) < 2 else close

@@ -8,30 +8,26 @@ from typing import Any, overload
 
 import torch
 
-from lavis_hybridprompt.api.checks import (
-    check_page_output,
-    check_top_k,
-    checked_questions,
-    records_to_predict,
-)
-from lavis_hybridprompt.api.files import Data, PathLike
-from lavis_hybridprompt.backbones.images import Visual
-from lavis_hybridprompt.config import HybridPromptSettings, Precision
-from lavis_hybridprompt.data.answers import read_answer_list
-from lavis_hybridprompt.data.images import load_image
-from lavis_hybridprompt.data.predictions import write_predictions
+from lavis_hybridprompt.answering.batch import Batch, Picture
+from lavis_hybridprompt.answering.ensemble import Ensemble
+from lavis_hybridprompt.answering.mix import Answer
+from lavis_hybridprompt.api.checks import check_top_k, checked_questions, records_to_predict
+from lavis_hybridprompt.api.evaluation import evaluate_answers
+from lavis_hybridprompt.api.files import Data, DataLike, PathLike
+from lavis_hybridprompt.config import ZOO, Precision, model_settings
+from lavis_hybridprompt.data.answers import checked_answers, read_answer_list
+from lavis_hybridprompt.data.images import ImageLike
+from lavis_hybridprompt.data.predictions import prediction_row, write_predictions
 from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.data.regions import open_regions
 from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.models.batch import Answer, Questions
-from lavis_hybridprompt.models.hybrid_prompt import HybridPrompt
-from lavis_hybridprompt.models.model import AnswerModel
+from lavis_hybridprompt.metrics import choose_metric
 from lavis_hybridprompt.models.vocabulary import Vocabulary
-from lavis_hybridprompt.store.answering import BATCH_SIZE, answer_records, best_answers, choose_device
+from lavis_hybridprompt.nn.device import choose_device
 from lavis_hybridprompt.store.feature_cache import DEFAULT_GB
-from lavis_hybridprompt.store.features import ImageLike, ImageLoader, identify_images
 from lavis_hybridprompt.store.journal import journal_for
 from lavis_hybridprompt.store.model_folder import StoredModel
+from lavis_hybridprompt.store.pictures import BATCH_SIZE, Pictures, check_regions, identify_images
 
 logger = logging.getLogger(__name__)
 
@@ -43,33 +39,50 @@ def load(
     regions: PathLike | None = None,
     device: str = "auto",
     precision: Precision | None = None,
+    tiles: int | None = None,
 ) -> "Answerer":
-    """A run, a model folder, or by default the zoo's untrained model, which answers as BLIP does.
+    """A run, a model folder, or one of the zoo's untrained models: `base`, which is BLIP, or `smolvlm`.
 
-    `answers`, a list or a file, replaces the model's candidates. `regions` is a file of region features
-    to use in place of the detector.
+    `answers`, a list or a file, are then the only ones that it gives. `regions` is a file of region features
+    to use in place of the detector. `tiles` is the most that SmolVLM lays along an image's longer side.
     """
-    candidates = read_answer_list(Path(answers)) if isinstance(answers, str | Path) else answers
-    target, changes = choose_device(device), {"precision": precision} if precision else {}
-    if model is None or (model == "base" and not Path(model).exists()):
-        core: AnswerModel = HybridPrompt(HybridPromptSettings.parse(changes, "model"), Vocabulary.untrained())
-    else:
-        core = StoredModel.open(Path(model)).build(**changes)
-    return Answerer(core.to(target), candidates, regions)
+    if isinstance(answers, str | Path):
+        answers = read_answer_list(Path(answers))
+    candidates = None if answers is None else checked_answers(answers, "answers")
+    target, name = choose_device(device), str(model or "base")
+    stored = (
+        None if name in ZOO and (model is None or not Path(name).exists()) else StoredModel.open(Path(name))
+    )
+    values = stored.settings if stored else {"arch": ZOO[name]}
+    if tiles is not None and "smolvlm" not in values.get("experts", [values["arch"]]):
+        raise InputError(f"Only SmolVLM reads tiles, and {name} has none. Try --model smolvlm.")
+    changes = {key: value for key, value in (("precision", precision), ("tiles", tiles)) if value is not None}
+    core = (
+        stored.build(**changes)
+        if stored
+        else Ensemble(model_settings({**values, **changes}), Vocabulary.untrained())
+    )
+    return Answerer(core.to(target), candidates, regions, stored)
 
 
 class Answerer:
     """A model that is ready to answer. `load` makes one."""
 
     def __init__(
-        self, model: AnswerModel, candidates: Sequence[str] | None = None, regions: PathLike | None = None
+        self,
+        model: Ensemble,
+        candidates: Sequence[str] | None = None,
+        regions: PathLike | None = None,
+        stored: StoredModel | None = None,
     ) -> None:
         model.check_can_answer()
-        self.model = model.eval()
-        self.candidates = None if candidates is None else list(dict.fromkeys(candidates))
+        self.model, self._stored = model.eval(), stored
+        self.candidates = None if candidates is None else tuple(dict.fromkeys(candidates))
         self._regions_file = Path(regions) if regions else None
         self._regions = open_regions(self._regions_file) if self._regions_file else None
-        self._images = ImageLoader(model, self._regions)
+        if self._regions:
+            check_regions(model.settings, self._regions, may_lack_tags=bool(stored and stored.old_settings))
+        self._pictures = Pictures(self._regions)
 
     @overload
     def ask(self, image: ImageLike, questions: str, top_k: int = 1) -> list[Answer]: ...
@@ -83,19 +96,27 @@ class Answerer:
         """The `top_k` best answers to a question, or to each of several, best first."""
         texts = checked_questions([questions] if isinstance(questions, str) else questions)
         check_top_k(top_k)
-        visual, ranked = self._see(image), []
-        for start in range(0, len(texts), BATCH_SIZE):
-            part = texts[start : start + BATCH_SIZE]
-            ranked += self.model.rank(Questions([visual], [0] * len(part), part), top_k, self.candidates)
+        ranked = self.rank([self.open(image)] * len(texts), texts, top_k)
         return ranked[0] if isinstance(questions, str) else ranked
 
-    def predict(
+    def open(self, image: ImageLike) -> Picture:
+        """It keeps the image's features once they are made, so further questions about it cost little."""
+        return self._pictures.open(image)
+
+    def rank(
         self,
-        data: PathLike | Data,
-        output: PathLike,
-        *,
-        top_k: int | None = None,
-        evalai: PathLike | None = None,
+        pictures: Sequence[Picture],
+        questions: Sequence[str],
+        top_k: int = 1,
+        choices: Sequence[tuple[str, ...]] = (),
+    ) -> list[list[Answer]]:
+        """For checked questions, each with its own picture and, if any has them, its own choices."""
+        parts = (slice(start, start + BATCH_SIZE) for start in range(0, len(questions), BATCH_SIZE))
+        batches = (Batch.of(pictures[part], questions[part], choices[part]) for part in parts)
+        return [row for batch in batches for row in self.model.rank(batch, top_k, self.candidates)]
+
+    def predict(
+        self, data: DataLike, output: PathLike, *, top_k: int | None = None, evalai: PathLike | None = None
     ) -> int:
         """Write an answer for each row, in order, and return their number. An interrupted call resumes.
 
@@ -111,50 +132,35 @@ class Answerer:
             if len(places) < len(records):
                 logger.info("resumed after %d of %d answers", len(records) - len(places), len(records))
             todo = [records[place] for place in places]
-            for index, row in answer_records(
-                self.model, self._images, todo, lambda batch: self._rows(batch, top_k)
-            ):
-                journal.add(places[index], {"question_id": todo[index].question_id, **row})
-            return write_predictions(output, journal.rows())
+            for index, row in self._pictures.answer(self.model, todo, lambda batch: self._rows(batch, top_k)):
+                journal.add(places[index], row)
+            rows = zip(records, journal.rows(), strict=True)
+            return write_predictions(
+                output, (prediction_row(r, evalai=bool(evalai), **row) for r, row in rows)
+            )
 
-    def evaluate(self, data: PathLike | Data) -> dict[str, Any]:
+    def evaluate(self, data: DataLike) -> dict[str, Any]:
         """`accuracy` from 0 to 100, its `metric` and 95% `interval`, and `by_type` and `by_topic`."""
-        from lavis_hybridprompt.metrics import choose_metric, score  # loads LAVIS
-
         records = Data.of(data).records(need_answers=True)
         choose_metric(records)
         identify_images(records, self._regions)
-        return score(records, self.answer_all(records), self.model.settings).report
+        answers, confidences = zip(*self.answer_all(records), strict=True)
+        return evaluate_answers(records, answers, confidences, on_blip=self.model.is_on_blip)
 
-    def answer_all(self, records: Sequence[Record]) -> list[str]:
+    def answer_all(self, records: Sequence[Record]) -> list[Answer]:
         """The best answer to each record. Image features are cached, for data that is scored again."""
-        return best_answers(
-            self.model, ImageLoader(self.model, self._regions, DEFAULT_GB), records, self.candidates
+        pictures = Pictures(self._regions, DEFAULT_GB)
+        ranked = dict(
+            pictures.answer(self.model, records, lambda batch: self.model.rank(batch, 1, self.candidates))
         )
+        return [ranked[place][0] for place in range(len(records))]
 
-    def explain(self, image: ImageLike, question: str, output: PathLike) -> None:
-        """Write one self-contained HTML page on how the question was answered."""
-        from lavis_hybridprompt.answering.explain import explain
-        from lavis_hybridprompt.reports.explain_page import write_explain_page  # loads matplotlib
-
-        (question,) = checked_questions([question])
-        check_page_output(Path(output), image)
-        if not isinstance(self.model, HybridPrompt):
-            raise InputError(
-                f"explain shows HybridPrompt's prompts, and {self.model.settings.arch} has none."
-            )
-        explanation = explain(self.model, load_image(image), self._see(image), question, self.candidates)
-        write_explain_page(explanation, Path(output))
-
-    def _see(self, image: ImageLike) -> Visual:
-        return self._images.encode([self._images.load(image)], self.model)[0]
-
-    def _rows(self, questions: Questions, top_k: int | None) -> list[dict[str, Any]]:
+    def _rows(self, batch: Batch, top_k: int | None) -> list[dict[str, Any]]:
         if top_k is None:
-            return [{"answer": answer} for answer in self.model.best(questions, self.candidates)]
+            return [{"answer": answer} for answer in self.model.best(batch, self.candidates)]
         return [
             ranked[0]._asdict() | ({"answers": [answer._asdict() for answer in ranked]} if top_k > 1 else {})
-            for ranked in self.model.rank(questions, top_k, self.candidates)
+            for ranked in self.model.rank(batch, top_k, self.candidates)
         ]
 
     def _identity(self, records: Sequence[Record], digests: dict[str, str], top_k: int | None) -> str:
@@ -166,5 +172,7 @@ class Answerer:
             status = self._regions_file.stat()
             digest.update(repr((self._regions_file.resolve(), status.st_size, status.st_mtime_ns)).encode())
         for record in records:
-            digest.update(repr((record.question_id, digests[record.image], record.question)).encode())
+            digest.update(
+                repr((record.question_id, digests[record.image], record.question, record.choices)).encode()
+            )
         return digest.hexdigest()

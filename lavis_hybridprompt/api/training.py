@@ -1,13 +1,13 @@
 """Training from a file of questions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from lavis_hybridprompt.api.checks import check_labelled
 from lavis_hybridprompt.api.files import Data, PathLike
 from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.training.shipped import or_shipped
+from lavis_hybridprompt.shipped import or_shipped
 
 
 def train(
@@ -29,25 +29,25 @@ def train(
     """
     if Path(output).is_file():
         raise InputError(f"{output} is a file, and a run needs a folder.")
-    # torch and then LAVIS take seconds to load, so whatever can be refused without them comes first.
-    check_labelled((data, val), options)
+    # torch takes seconds to load, so whatever can be refused without it comes first.
+    splits = {name: Data.of(rows) for name, rows in (("train", data), ("val", val)) if rows is not None}
+    check_labelled(splits.values(), options)
 
+    from lavis_hybridprompt.store.run_folder import RunFolder
     from lavis_hybridprompt.training.recipe import Recipe
+    from lavis_hybridprompt.training.run import run_recipe
 
-    layer = data_layer(
-        {"train": data, "val": val}, shots, seed, answers=answers, topics=topics, regions=regions
-    )
-    settings = Recipe.read(Path(recipe) if recipe else None, options, layer)
+    layer = argument_layer(shots, seed, answers=answers, topics=topics, regions=regions)
+    stored = RunFolder(Path(output)).identity()
+    settings = Recipe.read(Path(recipe) if recipe else None, options, layer, stored=stored)
     if settings.run.evaluate:
         raise InputError("run.evaluate is for train.py. To score a model, use `hybridprompt evaluate`.")
+    return run_recipe(
+        settings, {name: rows.records(need_answers=True) for name, rows in splits.items()}, Path(output)
+    )
 
-    from lavis_hybridprompt.plugin.launch import run_recipe
 
-    return run_recipe(settings, Path(output))
-
-
-def data_layer(
-    splits: Mapping[str, PathLike | Data | None],
+def argument_layer(
     shots: int | None,
     seed: int | None,
     *,
@@ -55,13 +55,12 @@ def data_layer(
     topics: PathLike | None = None,
     regions: PathLike | None = None,
 ) -> dict[str, Any]:
-    """Arguments as a recipe's settings. Their files replace all of the recipe's own."""
-    annotations = {name: Data.of(data).as_split() for name, data in splits.items() if data}
+    """Arguments as a recipe's settings. They replace the recipe's own `datasets` section."""
     given = {
         "shots": shots,
         "answers": answers,
         "topics": topics and or_shipped(topics),
         "regions": regions and {"storage": regions},
     }
-    dataset = {"build_info": {"annotations": annotations}} | {k: v for k, v in given.items() if v is not None}
+    dataset = {key: value for key, value in given.items() if value is not None}
     return {"datasets": {"coco_vqa": dataset}, "run": {} if seed is None else {"seed": seed}}

@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lavis_hybridprompt.answering.search import Tokens
 from lavis_hybridprompt.backbones import renames
 from lavis_hybridprompt.backbones.base import Backbone, HiddenStates, Perturbation, TextInput
 from lavis_hybridprompt.backbones.images import Visual
 from lavis_hybridprompt.backbones.region_encoder import RegionEncoder
+from lavis_hybridprompt.backbones.tokenizer import Tokens
 from lavis_hybridprompt.config import ModelSettings
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.nn.attention import AttentionLayout

@@ -24,9 +24,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if recipe.data.if_missing:
             recipe.data.check_files_exist()
 
-        # This loads LAVIS, so a bad recipe is refused first.
-        from lavis_hybridprompt.plugin.launch import run_recipe
+        from lavis_hybridprompt.training.run import read_files, run_recipe
 
-        metrics = run_recipe(recipe)
+        metrics = run_recipe(recipe, read_files(recipe))
         if os.environ.get("RANK", "0") == "0":
             show_json({key: value for key, value in metrics.items() if key not in ("counts", "by_topic")})

@@ -45,8 +45,8 @@ class Step:
     """One process's part of an optimizer step."""
 
     batches: list[Batch]
-    questions: int
-    """In the whole step, over all processes."""
+    shares: list[float]
+    """Each batch's share of the step's questions, over all processes."""
 
 
 def training_steps(
@@ -63,7 +63,9 @@ def training_steps(
     steps = []
     for step in _cut([place for part in parts for place in part], batch_size * accumulation * world_size):
         mine = step[len(step) * rank // world_size : len(step) * (rank + 1) // world_size]
-        steps.append(Step(_cut(mine, batch_size), len(step)))
+        batches = _cut(mine, batch_size)
+        # A process with no question still takes part in the exchange of gradients.
+        steps.append(Step(batches or [step[:1]], [len(batch) / len(step) for batch in batches] or [0.0]))
     return steps
 
 

@@ -65,7 +65,7 @@ def score(
     on_blip: bool = False,
 ) -> Scored:
     """A prediction of None is an abstention, and scores 0. `on_blip` marks a model built on BLIP-VQA."""
-    metric = choose_metric(records, metric if isinstance(metric, str) else None)
+    metric = choose_metric(records, metric)
     scores = question_scores(records, predictions, metric)
     report: dict[str, Any] = {
         "accuracy": 100 * fmean(scores),

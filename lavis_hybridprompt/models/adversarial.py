@@ -38,13 +38,14 @@ def adversarial_losses(
     shift = shift or Shift()
     # At δ = 0 the divergence has no slope, so the clean pass also gives the first step's direction.
     clean = objective.run(shift)
+    clean_logits = clean.logits()
     shift.ascend(_total(clean), settings.step_size, keep_graph=True)
     for _ in range(settings.steps - 1):
         perturbed = objective.run(shift)
-        divergence = jensen_shannon(perturbed.logits, clean.logits.detach()).mean()
+        divergence = jensen_shannon(perturbed.logits(), clean_logits.detach()).mean()
         shift.ascend(_total(perturbed) + settings.alpha * divergence, settings.step_size, keep_graph=False)
     perturbed = objective.run(shift)
-    divergence = jensen_shannon(perturbed.logits, clean.logits).mean()
+    divergence = jensen_shannon(perturbed.logits(), clean_logits).mean()
     return {
         **objective.fixed,
         **clean.losses,

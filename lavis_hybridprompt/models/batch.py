@@ -4,10 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from lavis_hybridprompt.backbones.base import Perturbation
+from lavis_hybridprompt.backbones.decoder import Decoding
 from lavis_hybridprompt.backbones.images import Visual
+from lavis_hybridprompt.backbones.tokenizer import AnswerTokenizer
+from lavis_hybridprompt.nn.transformer import KVCache
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,8 @@ class Questions:
     images: Sequence[int]
     """For each question, its place in `visuals`."""
     texts: Sequence[str]
+    kv_cache: KVCache | None = None
+    """Passes over these same `visuals` keep the images' keys and values here."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +39,8 @@ class Label:
 class Outcome(NamedTuple):
     losses: dict[str, Tensor]
     """Each is a mean over the questions."""
-    logits: Tensor
-    """[B, A]"""
+    logits: Callable[[], Tensor]
+    """[B, classes], of the answers or of their first tokens. Only adversarial training asks."""
 
 
 class Objective(NamedTuple):
@@ -45,6 +51,13 @@ class Objective(NamedTuple):
     """Losses that no perturbation reaches."""
 
 
-class Answer(NamedTuple):
-    answer: str
-    score: float
+class DecoderScores(NamedTuple):
+    """A decoder that has read one batch. It scores any text that its tokenizer can write."""
+
+    decoding: Decoding
+    tokenizer: AnswerTokenizer
+
+
+HeadScores = Callable[[tuple[str, ...]], np.ndarray]
+"""A classifier that has read one batch. For n answers it gives [B, n] log-scores at once."""
+Scores = DecoderScores | HeadScores

@@ -1,10 +1,15 @@
 """The papers' losses. Equation numbers are HybridPrompt's; `scores` is a*, [B, A]."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from lavis_hybridprompt.backbones.decoder import Decoding
+from lavis_hybridprompt.backbones.tokenizer import AnswerTokenizer
+from lavis_hybridprompt.models.batch import Label, Outcome
 
 
 def soft_cross_entropy(logits: Tensor, scores: Tensor) -> Tensor:
@@ -37,6 +42,18 @@ def afv_loss(
     return (right + _mean_by_owner(wrong, owners, len(scores))).mean()
 
 
+def decoder_outcome(
+    decoding: Decoding, tokenizer: AnswerTokenizer, labels: Sequence[Label], smoothing: float = 0.0
+) -> Outcome:
+    """Each answer's negative log-probability, weighted by its share of the annotators."""
+    encode = tokenizer.encode_answer
+    answers = [(row, encode(answer)) for row, label in enumerate(labels) for answer in label.shares]
+    values = decoding.log_probabilities(answers, smoothing)
+    shares = torch.tensor([share for label in labels for share in label.shares.values()])
+    loss = -values @ shares.to(values.device, non_blocking=True) / len(labels)
+    return Outcome({"decoder": loss}, lambda: decoding.next_tokens([(row, ()) for row in range(len(labels))]))
+
+
 def jensen_shannon(logits: Tensor, other_logits: Tensor) -> Tensor:
     """Between the two softmax distributions of each row."""
     logs = torch.stack([logits, other_logits]).log_softmax(-1)
@@ -45,5 +62,6 @@ def jensen_shannon(logits: Tensor, other_logits: Tensor) -> Tensor:
 
 
 def _mean_by_owner(values: Tensor, owners: Tensor, questions: int) -> Tensor:
-    counts = torch.bincount(owners, minlength=questions).clamp(min=1)
-    return values.new_zeros(questions).index_add(0, owners, values) / counts
+    zeros = values.new_zeros(questions)
+    counts = zeros.index_add(0, owners, torch.ones_like(values)).clamp(min=1)
+    return zeros.index_add(0, owners, values) / counts

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-from lavis_hybridprompt.answering.search import Tokens
 from lavis_hybridprompt.backbones.base import Backbone
+from lavis_hybridprompt.backbones.tokenizer import Tokens
 from lavis_hybridprompt.config import HybridPromptSettings
 from lavis_hybridprompt.prompts.cloze import to_cloze
 from lavis_hybridprompt.prompts.template import (

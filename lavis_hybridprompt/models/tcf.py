@@ -6,40 +6,37 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
-from lavis_hybridprompt.answering.ranking import Ranker, Scorer
-from lavis_hybridprompt.answering.search import Tokens
 from lavis_hybridprompt.backbones import load_backbone
 from lavis_hybridprompt.backbones.base import Perturbation, TextInput
 from lavis_hybridprompt.backbones.images import Visual
 from lavis_hybridprompt.backbones.regions import NewRegions
-from lavis_hybridprompt.backbones.tuning import tune_backbone
+from lavis_hybridprompt.backbones.tokenizer import Tokens
 from lavis_hybridprompt.config import TCFSettings
 from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.models.batch import Label, Objective, Outcome, Questions
+from lavis_hybridprompt.models.batch import Label, Objective, Outcome, Questions, Scores
 from lavis_hybridprompt.models.losses import binary_cross_entropy, soft_cross_entropy
-from lavis_hybridprompt.models.model import BackboneModel
+from lavis_hybridprompt.models.network import BackboneNetwork
 from lavis_hybridprompt.models.vocabulary import Vocabulary
 from lavis_hybridprompt.nn.linear import Linear
 
 
-class TCF(BackboneModel):
-    settings_class = TCFSettings
+class TCF(BackboneNetwork):
     settings: TCFSettings
 
     def __init__(self, settings: TCFSettings, vocabulary: Vocabulary) -> None:
         if settings.backbone != "regions":
             raise InputError(f"model.backbone: TCF reads regions, so it cannot run on '{settings.backbone}'.")
-        super().__init__(settings, vocabulary)
-        backbone = self.backbone = load_backbone(settings)
+        backbone = load_backbone(settings)
+        super().__init__(settings, vocabulary, backbone)
         # Plain BERT's pooler is saturated by next-sentence prediction, and passes little of the regions.
         pooler = {} if isinstance(backbone.regions, NewRegions) else backbone.pooler
         answers = len(vocabulary.answers)
         self.pooler = Linear(backbone.width, backbone.width)
         self.pooler.initialise(pooler.get("weight", 0.02), pooler.get("bias", 0.0))
         self.classifier = Linear(backbone.width, answers).initialise(0.02, -math.log(max(1, answers)))
-        self.ranker = Ranker(vocabulary, backbone.tokenizer, decoder=False)
-        tune_backbone(backbone, settings)
+        self.start_weights = {"tcf": 1.0}
         self.finish_building()
 
     def forward(self, questions: Questions, perturb: Perturbation | None = None) -> Tensor:
@@ -54,7 +51,7 @@ class TCF(BackboneModel):
 
     def text(self, question: str, tags: Sequence[str]) -> Tokens:
         tokenizer, settings = self.backbone.tokenizer, self.settings
-        ids = (tokenizer.cls, *tokenizer.encode(question)[: settings.max_question_tokens], tokenizer.sep)
+        ids = (tokenizer.cls, *tokenizer.encode(question), tokenizer.sep)
         tag_ids = tokenizer.encode(" ".join(tags).replace(";", " "))[: settings.max_tag_tokens]
         return (*ids, *tag_ids, tokenizer.sep) if tag_ids else ids
 
@@ -64,12 +61,16 @@ class TCF(BackboneModel):
 
         def run(perturb: Perturbation | None) -> Outcome:
             logits = self(questions, perturb)
-            return Outcome({"answer": loss(logits, scores).mean()}, logits)
+            return Outcome({"answer": loss(logits, scores).mean()}, lambda: logits)
 
         return Objective(run)
 
-    def scorer(self, questions: Questions) -> Scorer:
-        return Scorer(self(questions).cpu().numpy())
+    def scores(self, questions: Questions) -> dict[str, Scores]:
+        return {"tcf": self.vocabulary.head_scores(self(questions))}
+
+    def head_parameters(self) -> list[Parameter]:
+        # At the heads' rate, the pooler's tanh saturates and the model gives one answer to everything.
+        return list(self.classifier.parameters())
 
 
 def _blank(visual: Visual) -> Visual:

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from lavis_hybridprompt.models.batch import Label
+from lavis_hybridprompt.models.batch import HeadScores, Label
 from lavis_hybridprompt.prompts.library import SampleLibrary
 from lavis_hybridprompt.prompts.topics import Topics
 from lavis_hybridprompt.text import answer_key
@@ -22,6 +23,8 @@ class Vocabulary:
     answer_topics: tuple[str, ...]
     """Each answer's usual topic."""
     library: SampleLibrary
+    closed: bool = False
+    """Whether the model must answer from `answers`, even if it has a decoder."""
 
     @classmethod
     def untrained(cls, answers: Sequence[str] = ()) -> "Vocabulary":
@@ -45,3 +48,15 @@ class Vocabulary:
                 if (place := self.place(answer)) is not None:
                     scores[row, place] += share / _FULL_SHARE
         return scores.clamp_(max=1)
+
+    def head_scores(self, scores: Tensor) -> HeadScores:
+        """From a head's [B, A] output. An answer that it has never seen gets their mean."""
+        values = scores.float().cpu().numpy()
+        padded = np.concatenate([values, values.sum(1, keepdims=True) / max(1, values.shape[1])], 1)
+
+        def select(answers: tuple[str, ...]) -> np.ndarray:
+            if answers is self.answers:
+                return values
+            return padded[:, [self._places.get(answer_key(answer), -1) for answer in answers]]
+
+        return select

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from lavis_hybridprompt.answering.ranking import Ranker, Scorer
-from lavis_hybridprompt.answering.search import Tokens
+from lavis_hybridprompt.backbones.tokenizer import Tokens
 from lavis_hybridprompt.backbones import load_backbone
 from lavis_hybridprompt.backbones.base import Perturbation
 from lavis_hybridprompt.backbones.images import ImageEncoder, Preprocessing, Visual

@@ -22,6 +22,21 @@ _SPARE_DISK_BYTES = 5 << 30
 _HEADER_BYTES = 512
 
 
+def entry_bytes(visual: Visual) -> int:
+    boxes = 0 if visual.boxes is None else visual.boxes.nbytes
+    return visual.features.nbytes + boxes + 2 * len(json.dumps(visual.tags)) + _HEADER_BYTES
+
+
+def affordable_gb(needed_gb: float) -> float:
+    """A bound that holds the data, unless that would take over half of the disk's free space."""
+    folder = cache_folder() / "features"
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        room = shutil.disk_usage(folder).free + sum(entry.stat().st_size for entry in os.scandir(folder))
+        return max(DEFAULT_GB, min(needed_gb, room / 2e9))
+    return DEFAULT_GB
+
+
 class FeatureCache:
     """Keyed by the image's content and the encoder's identity, and bounded in size.
 
@@ -29,17 +44,16 @@ class FeatureCache:
     so evicting the run's own entries would turn every read into a miss.
     """
 
-    def __init__(self, identity: str, limit_gb: float = DEFAULT_GB) -> None:
+    def __init__(self, limit_gb: float = DEFAULT_GB) -> None:
         self._folder = cache_folder() / "features"
-        self._identity = f"{_VERSION} torch {torch.__version__} {identity}"
         self._limit = int(limit_gb * 1e9)
         self._opened = time.time() - 1  # file times are coarser than the clock
         self._size = 0
         self._oldest_last: list[tuple[float, int, Path]] = []
         self._until_recount = 0
 
-    def get(self, digest: str) -> Visual | None:
-        path = self._path(digest)
+    def get(self, identity: str, digest: str) -> Visual | None:
+        path = self._path(identity, digest)
         try:
             tensors, metadata = read_checked(path)
         except InputError:
@@ -48,17 +62,17 @@ class FeatureCache:
             os.utime(path)
         return Visual(tensors["features"], tensors.get("boxes"), tuple(json.loads(metadata["tags"])))
 
-    def put(self, digest: str, visual: Visual) -> None:
+    def put(self, identity: str, digest: str, visual: Visual) -> None:
         """A full or read-only disk only makes the run slower."""
         tensors = {"features": visual.features} | ({} if visual.boxes is None else {"boxes": visual.boxes})
         metadata = {"tags": json.dumps(visual.tags)}
-        size = sum(tensor.nbytes for tensor in tensors.values()) + 2 * len(metadata["tags"]) + _HEADER_BYTES
         with suppress(OSError):
-            if self._make_room(size):
-                write_tensors(self._path(digest), tensors, metadata, durable=False)
+            if self._make_room(entry_bytes(visual)):
+                write_tensors(self._path(identity, digest), tensors, metadata, durable=False)
 
-    def _path(self, digest: str) -> Path:
-        return self._folder / hashlib.sha256(f"{self._identity} {digest}".encode()).hexdigest()[:40]
+    def _path(self, identity: str, digest: str) -> Path:
+        name = f"{_VERSION} torch {torch.__version__} {identity} {digest}"
+        return self._folder / hashlib.sha256(name.encode()).hexdigest()[:40]
 
     def _make_room(self, needed: int) -> bool:
         if self._until_recount <= 0:

@@ -1,9 +1,9 @@
 """A model on disk: its trained tensors, its settings, its answers and its topics."""
 
 import json
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -11,31 +11,22 @@ import torch
 from pydantic import TypeAdapter, ValidationError
 from torch import Tensor
 
-from lavis_hybridprompt.answering.confidence import UNCALIBRATED
-from lavis_hybridprompt.errors import InputError, did_you_mean
+from lavis_hybridprompt.answering.ensemble import Ensemble
+from lavis_hybridprompt.backbones.region_encoder import FOREIGN
+from lavis_hybridprompt.config import ModelSettings, model_settings
+from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.files import write_json
-from lavis_hybridprompt.models.hybrid_prompt import HybridPrompt
-from lavis_hybridprompt.models.model import AnswerModel
-from lavis_hybridprompt.models.tcf import TCF
 from lavis_hybridprompt.models.vocabulary import Vocabulary
+from lavis_hybridprompt.nn.checkpoint import Checkpoint, relocated
 from lavis_hybridprompt.prompts.library import SampleLibrary
-from lavis_hybridprompt.store.tensor_files import read_tensors, write_tensors
+from lavis_hybridprompt.store import migrations
+from lavis_hybridprompt.store.tensor_files import check_tensors, read_tensors, write_tensors
 
-FORMAT = 2
-AS_IN_FORMAT_1 = {"template": True, "probe": False, "verified_answers": 0}
-"""Format 1 lacks these settings, and the tensor `confidence`."""
+FORMAT = 3
 WEIGHTS, CONFIG, ANSWERS, TOPICS = "model.safetensors", "config.json", "answers.json", "topics.json"
-
-MODELS: dict[str, type[AnswerModel]] = {"hybrid_prompt": HybridPrompt, "tcf": TCF}
-"""By `model.arch`. The plugin adds LAVIS's own models."""
-
-
-def model_class(arch: object) -> type[AnswerModel]:
-    if str(arch) not in MODELS:
-        import_module("lavis_hybridprompt.plugin")  # only now, since our own models do without LAVIS
-    if not isinstance(arch, str) or arch not in MODELS:
-        raise InputError(f"model.arch: unknown '{arch}'; {did_you_mean(str(arch), MODELS)}")
-    return MODELS[arch]
+_ANSWERS_CHECKSUM = "answers_checksum"
+WEIGHT_KEYS = ("weights", "smolvlm_weights", "detector")
+"""The settings that name pretrained files."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +34,8 @@ class StoredModel:
     folder: Path
     settings: Mapping[str, Any]
     vocabulary: Vocabulary
+    old_settings: Mapping[str, Any] | None = None
+    """As an earlier format stored them."""
 
     @classmethod
     def open(cls, path: Path) -> "StoredModel":
@@ -55,33 +48,52 @@ class StoredModel:
         try:
             config = read_json(folder / CONFIG)
             check_format(config["format"], folder)
-            return cls(folder, migrated_settings(config["model"]), _read_vocabulary(folder))
+            old = config["model"] if config["format"] < FORMAT else None
+            settings = found_from(migrations.settings(old) if old else config["model"], folder)
+            return cls(folder, settings, _read_vocabulary(folder, bool(old) or config["closed"]), old)
         except (KeyError, TypeError, AttributeError, ValidationError) as error:
             raise InputError(f"{folder} is damaged, or is not a model folder of this package.") from error
 
     def tensors(self) -> dict[str, Tensor]:
-        return migrated_tensors(read_tensors(self.folder / WEIGHTS)[0])
+        tensors, metadata = read_tensors(self.folder / WEIGHTS)
+        # A resumed run of an earlier format replaces only the tensors, so they tell their own format.
+        if self.old_settings and "checksum" not in metadata:
+            return migrations.tensors(self.old_settings, tensors, len(self.vocabulary.answers))
+        check_tensors(self.folder / WEIGHTS, tensors, metadata)
+        if not tensors.pop(_ANSWERS_CHECKSUM).equal(_answers_checksum(self.vocabulary)):
+            raise InputError(f"{self.folder / ANSWERS} was changed after training, or is damaged.")
+        return tensors
 
-    def build(self, **changes: object) -> AnswerModel:
+    def build(self, **changes: object) -> Ensemble:
         """The model on the CPU. `changes` replace stored settings, such as the precision."""
-        model_type = model_class(self.settings.get("arch"))
-        settings = model_type.settings_class.parse(
-            {**self.settings, **changes}, f"{self.folder / CONFIG}: model"
-        )
-        model = model_type(settings, self.vocabulary)
-        model.load_trained_state(self.tensors(), self.folder / WEIGHTS)
+        values, tensors = {**self.settings, **changes}, self.tensors()
+        if "experts" in values and "weights.smolvlm" not in tensors:  # dropped, so it need not be fetched
+            values["experts"] = [name for name in values["experts"] if name != "smolvlm"]
+        model = Ensemble(model_settings(values, f"{self.folder / CONFIG}: model"), self.vocabulary)
+        model.load_trained_state(tensors, self.folder / WEIGHTS)
         return model
 
 
-def migrated_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {**(AS_IN_FORMAT_1 if settings.get("arch") == "hybrid_prompt" else {}), **settings}
+def pinned(settings: ModelSettings) -> ModelSettings:
+    """With the pretrained files that it uses named by their content. They are fetched if need be."""
+    experts = getattr(settings, "experts", [])
+    used = {
+        "weights": experts != ["smolvlm"],
+        "smolvlm_weights": "smolvlm" in experts,
+        "detector": settings.backbone == "regions" and not settings.detector.startswith(FOREIGN),
+    }
+    return settings.changed(
+        **{key: Checkpoint.find(getattr(settings, key)).source for key in used if used[key]}
+    )
 
 
-def migrated_tensors(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {"confidence": torch.tensor(UNCALIBRATED), **tensors}
+def found_from(settings: Mapping[str, Any], home: Path) -> dict[str, Any]:
+    """With local weights looked for beside `home`, if they have moved with it."""
+    moved = {key: relocated(settings[key], None, home.absolute()) for key in WEIGHT_KEYS if key in settings}
+    return {**settings, **moved}
 
 
-def _read_vocabulary(folder: Path) -> Vocabulary:
+def _read_vocabulary(folder: Path, closed: bool) -> Vocabulary:
     texts, topics = TypeAdapter(tuple[str, ...]).validate_python, read_json(folder / TOPICS)
     answers, answer_topics = texts(read_json(folder / ANSWERS)), texts(topics["answer_topics"])
     if len(answers) != len(answer_topics):
@@ -90,7 +102,11 @@ def _read_vocabulary(folder: Path) -> Vocabulary:
             f"{len(answer_topics)}. Restore it; --answers gives a model other candidates."
         )
     library = SampleLibrary({topic: texts(samples) for topic, samples in topics["samples"].items()})
-    return Vocabulary(answers, answer_topics, library)
+    return Vocabulary(answers, answer_topics, library, closed and bool(answers))
+
+
+def _answers_checksum(vocabulary: Vocabulary) -> Tensor:
+    return torch.tensor(zlib.crc32(json.dumps(vocabulary.answers).encode()))
 
 
 def check_unused(folder: Path) -> None:
@@ -98,7 +114,7 @@ def check_unused(folder: Path) -> None:
         raise InputError(f"{folder} exists already. Choose another name.")
 
 
-def save_model(model: AnswerModel, folder: Path) -> None:
+def save_model(model: Ensemble, folder: Path) -> None:
     write_model(folder, model.settings.model_dump(), model.vocabulary, model.trained_state())
 
 
@@ -106,12 +122,12 @@ def write_model(
     folder: Path, settings: Mapping[str, Any], vocabulary: Vocabulary, tensors: Mapping[str, Tensor]
 ) -> None:
     # The tensors come last, and within a run only they change, so a folder is always whole.
-    write_json(folder / CONFIG, {"format": FORMAT, "model": settings})
-    write_json(folder / ANSWERS, vocabulary.answers)
-    write_json(
-        folder / TOPICS, {"samples": vocabulary.library.samples, "answer_topics": vocabulary.answer_topics}
-    )
-    write_tensors(folder / WEIGHTS, tensors)
+    if not (folder / WEIGHTS).exists():
+        topics = {"samples": vocabulary.library.samples, "answer_topics": vocabulary.answer_topics}
+        write_json(folder / CONFIG, {"format": FORMAT, "model": settings, "closed": vocabulary.closed})
+        write_json(folder / ANSWERS, vocabulary.answers)
+        write_json(folder / TOPICS, topics)
+    write_tensors(folder / WEIGHTS, {**tensors, _ANSWERS_CHECKSUM: _answers_checksum(vocabulary)})
 
 
 def check_format(version: object, origin: Path) -> None:

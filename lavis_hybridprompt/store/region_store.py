@@ -14,7 +14,8 @@ from lavis_hybridprompt.data.regions import Regions, RegionSource, oscar, write_
 from lavis_hybridprompt.data.regions.names import IMAGE_SUFFIX
 from lavis_hybridprompt.data.regions.store import StoreReader, refuse_existing
 from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.store.answering import choose_device, progress
+from lavis_hybridprompt.nn.device import choose_device
+from lavis_hybridprompt.progress import progress
 
 _IMAGES_PER_BATCH = 32
 _IMAGES_PER_PART = 3 * _IMAGES_PER_BATCH

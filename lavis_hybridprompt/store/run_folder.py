@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,16 +12,19 @@ from typing import Any
 from filelock import FileLock, Timeout
 from torch import Tensor
 
+from lavis_hybridprompt.answering.ensemble import Ensemble
+from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.files import append_line, remove_leftovers, write_json, write_text
-from lavis_hybridprompt.models.model import AnswerModel
-from lavis_hybridprompt.store import model_folder
+from lavis_hybridprompt.nn.checkpoint import same_weights
+from lavis_hybridprompt.store import migrations, model_folder
 from lavis_hybridprompt.store.tensor_files import read_checked, write_tensors
 
 Entry = dict[str, Any]
 Identity = Mapping[str, Mapping[str, Any]]
 """By section, everything that decides a run's result."""
 
+_ROW = ("image", "question", "answers", "topic")
 _GO_ON = "To go on from last/, train into a new folder with model.checkpoint."
 
 
@@ -37,10 +40,19 @@ class ResumeState:
 
 
 def job_id(identity: Identity) -> str:
-    # Later settings count only where they are used, so that runs of format 1 keep their folders.
-    unused = model_folder.AS_IN_FORMAT_1.items()
-    named = {**identity, "model": dict(item for item in identity["model"].items() if item not in unused)}
-    return hashlib.sha256(json.dumps(named, sort_keys=True).encode()).hexdigest()[:12]
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def first_difference(stored: Identity, identity: Identity) -> str | None:
+    """Between a stored run and this one. A setting that the stored run's release lacked makes none."""
+    for section, values in json.loads(json.dumps(identity)).items():
+        for key, old in stored.get(section, {}).items():
+            new = values.get(key, old)
+            if not (same_weights(new, old) if key in model_folder.WEIGHT_KEYS else new == old):
+                return f"{section}.{key} " + (
+                    "differs" if section == "data" else f"was {old}, and is now {new}"
+                )
+    return None
 
 
 class RunFolder:
@@ -50,9 +62,15 @@ class RunFolder:
         self.state_file, self.curves = path / "resume.safetensors", path / "curves.png"
         self._identity, self._metrics = path / "run.json", path / "metrics.json"
         self._log, self._snapshots = path / "log.jsonl", path / "snapshots"
+        self.report, self._rows = path / "report.html", path / "rows.json"
+
+    @classmethod
+    def of_model(cls, folder: Path) -> "RunFolder":
+        """The run that a model folder lies in, if it still does."""
+        return cls(folder.parent.parent if folder.parent.name == "snapshots" else folder.parent)
 
     @contextmanager
-    def claim(self, identity: Identity) -> Iterator[None]:
+    def claim(self, identity: Identity, given: Sequence[str] = ()) -> Iterator[None]:
         """Hold the folder for this run, if it is free and no other run's."""
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / ".lock")
@@ -60,37 +78,73 @@ class RunFolder:
             lock.acquire(timeout=0)
         except Timeout:
             raise InputError(f"Another run is using {self.path} right now.") from None
+        is_new = not self._identity.exists()
         try:
-            self._check_identity(json.loads(json.dumps(identity)))
+            self._check_identity(identity, given)
             for folder in (self.path, self.best, self.last, self.results, *self._snapshots.glob("epoch_*")):
                 remove_leftovers(folder)
             yield
+        except InputError:
+            if (
+                is_new and not self._log.exists()
+            ):  # refused before its first result, so the folder is still free
+                self._identity.unlink(missing_ok=True)
+            raise
         finally:
             lock.release()
 
-    def _check_identity(self, identity: Identity) -> None:
-        if not self._identity.exists():
-            own = (self.best, self.last, self._snapshots, self.results, self._metrics, self._log, self.curves)
-            files = (*own, self.state_file, self.path / model_folder.WEIGHTS)
-            if taken := [path.name for path in files if path.exists()]:
-                raise InputError(
-                    f"{self.path} already holds {taken[0]} and is not a run. Choose another folder."
-                )
-            write_json(self._identity, {"format": model_folder.FORMAT, **identity})
+    def _check_identity(self, identity: Identity, given: Sequence[str]) -> None:
+        if stored := self.identity():
+            if difference := first_difference(stored, identity):
+                raise InputError(f"{self.path} holds another run: {difference}. Choose another folder.")
             return
-        stored = model_folder.read_json(self._identity)
-        model_folder.check_format(stored.get("format"), self._identity)
-        stored["model"] = model_folder.migrated_settings(stored.get("model", {}))
-        for section, values in identity.items():
-            for key, old in stored.get(section, {}).items():
-                if key in values and values[key] != old:
-                    change = "differs" if section == "data" else f"was {old}, and is now {values[key]}"
-                    raise InputError(
-                        f"{self.path} holds another run: {section}.{key} {change}. Choose another folder."
-                    )
+        own = (self.best, self.last, self._snapshots, self.results, self._metrics, self._log, self.curves)
+        files = (*own, self.state_file, self.report, self._rows, self.path / model_folder.WEIGHTS)
+        if taken := [path.name for path in files if path.exists()]:
+            raise InputError(f"{self.path} already holds {taken[0]} and is not a run. Choose another folder.")
+        write_json(self._identity, {"format": model_folder.FORMAT, **identity, "given": given})
 
-    def predates_few_shot_defaults(self) -> bool:
-        return self._identity.exists() and model_folder.read_json(self._identity).get("format") == 1
+    def identity(self) -> dict[str, Any] | None:
+        """What the run began with, and under `given` the settings that were not defaults."""
+        if not self._identity.exists():
+            return None
+        stored = model_folder.read_json(self._identity)
+        try:
+            model_folder.check_format(stored["format"], self._identity)
+            stored = migrations.run(stored) if stored["format"] < model_folder.FORMAT else stored
+            return {**stored, "model": model_folder.found_from(stored["model"], self.path)}
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{self._identity} is damaged, or is not of this package.") from error
+
+    def save_rows(self, records: Sequence[Record], digests: Mapping[str, str]) -> None:
+        """For updates and the explain page. They stay out of the model folders, which are passed on."""
+        write_json(
+            self._rows, [{"digest": digests[r.image], **{k: getattr(r, k) for k in _ROW}} for r in records]
+        )
+
+    def rows(self) -> list[tuple[Record, str]]:
+        """The rows that the run learnt from, each with its image's digest."""
+        try:
+            return [
+                (
+                    Record(
+                        number,
+                        row["image"],
+                        row["question"],
+                        tuple(row["answers"]),
+                        row["topic"],
+                        None,
+                        str(self._rows),
+                        number,
+                    ),
+                    row["digest"],
+                )
+                for number, row in enumerate(
+                    model_folder.read_json(self._rows) if self._rows.exists() else (), 1
+                )
+            ]
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{self._rows} is damaged.") from error
 
     def metrics(self) -> Entry | None:
         """Present only once the run has finished."""
@@ -103,9 +157,10 @@ class RunFolder:
         tensors = {
             f"{part}/{name}": t for part in ("model", "optimizer") for name, t in getattr(state, part).items()
         }
-        write_tensors(self.state_file, tensors, {"step": str(state.step), "seconds": str(state.seconds)})
+        numbers = {"format": model_folder.FORMAT, "step": state.step, "seconds": state.seconds}
+        write_tensors(self.state_file, tensors, {key: str(value) for key, value in numbers.items()})
 
-    def load_state(self) -> ResumeState:
+    def load_state(self, answers: int) -> ResumeState:
         # Starting again would overwrite the models, so once there are any, a missing state is an error.
         if not any(path.exists() for path in (self.state_file, self.best, self.last)):
             return ResumeState()
@@ -117,9 +172,11 @@ class RunFolder:
             {name.removeprefix(part): t.clone() for name, t in tensors.items() if name.startswith(part)}
             for part in ("model/", "optimizer/")
         )
-        return ResumeState(
-            int(metadata["step"]), float(metadata["seconds"]), model_folder.migrated_tensors(model), optimizer
-        )
+        if "format" not in metadata:
+            model, optimizer = migrations.state(
+                (self.identity() or {})["old_model"], model, optimizer, answers
+            )
+        return ResumeState(int(metadata["step"]), float(metadata["seconds"]), model, optimizer)
 
     def log(self, entry: Entry) -> None:
         append_line(self._log, json.dumps(entry))
@@ -143,7 +200,7 @@ class RunFolder:
     def snapshots(self) -> list[Path]:
         return sorted(path.parent for path in self._snapshots.glob(f"epoch_*/{model_folder.WEIGHTS}"))
 
-    def save_snapshot(self, model: AnswerModel, epoch: int, keep: int) -> None:
+    def save_snapshot(self, model: Ensemble, epoch: int, keep: int) -> None:
         model_folder.save_model(model, self._snapshots / f"epoch_{epoch:04d}")
         for old in sorted(self._snapshots.glob("epoch_*"))[:-keep]:  # also any that a kill left half deleted
             shutil.rmtree(old)

@@ -21,9 +21,9 @@ def write_tensors(
     *,
     durable: bool = True,
 ) -> None:
-    """With `metadata` goes a checksum of it and the tensors, which `read_checked` demands."""
+    """With them goes a checksum of the tensors and `metadata`, which `read_checked` demands."""
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    header = {**metadata, "checksum": _checksum(plain, metadata)} if metadata else {"format": "pt"}
+    header = {**(metadata or {}), "checksum": _checksum(plain, metadata or {})}
     try:
         with atomic_path(path, durable=durable) as temporary:
             temporary.touch()
@@ -46,9 +46,14 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
 def read_checked(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     """As `read_tensors`, but a changed byte is noticed too."""
     tensors, metadata = read_tensors(path)
-    if metadata.pop("checksum", None) != _checksum(tensors, metadata):
-        raise InputError(f"{path} is damaged (its checksum does not match).")
+    check_tensors(path, tensors, metadata)
     return tensors, metadata
+
+
+def check_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> None:
+    covered = {key: value for key, value in metadata.items() if key != "checksum"}
+    if metadata.get("checksum") != _checksum(tensors, covered):
+        raise InputError(f"{path} is damaged (its checksum does not match).")
 
 
 def _checksum(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> str:

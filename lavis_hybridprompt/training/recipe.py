@@ -1,5 +1,6 @@
 """Reading a recipe: YAML in LAVIS's layout, with `extends`, options, and no key left unchecked."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -9,45 +10,60 @@ from typing import Any, cast
 import yaml
 from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from pydantic import Field
 
-from lavis_hybridprompt.config import HybridPromptSettings, ModelSettings, Settings
+from lavis_hybridprompt.config import ARCHS, ModelSettings, RunSettings, Settings, model_settings
 from lavis_hybridprompt.data.sample import sample_location
 from lavis_hybridprompt.data.text_files import open_text
-from lavis_hybridprompt.errors import InputError, did_you_mean
-from lavis_hybridprompt.models.model import BackboneModel
-from lavis_hybridprompt.store.model_folder import StoredModel, model_class
-from lavis_hybridprompt.training.recipe_settings import DataSettings, RunSettings
-from lavis_hybridprompt.training.shipped import or_shipped
+from lavis_hybridprompt.errors import InputError
+from lavis_hybridprompt.shipped import or_shipped
+from lavis_hybridprompt.store import migrations
+from lavis_hybridprompt.store.model_folder import StoredModel
+from lavis_hybridprompt.training.data_settings import DataSettings
 
 DATASET = "coco_vqa"
+STORED_DATA_KEYS = ("calibration_share", "closed_answers", "max_answers")
+"""The data settings that a run stores. The others show in its fingerprints."""
+_BATCH_KEYS = {"run.batch_size_train", "run.accum_grad_iters"}
 _LARGEST_RECIPE = 100_000
 _MOST_VALUES = 10_000
 
 
 class _Datasets(Settings):
-    coco_vqa: DataSettings
+    coco_vqa: DataSettings = Field(default_factory=DataSettings)
 
 
 class _Sections(Settings):
     model: dict[str, Any]
-    datasets: _Datasets
+    datasets: _Datasets = Field(default_factory=_Datasets)
     run: RunSettings
-    sample: str
+    sample: str = ""
     """The folder of the built-in sample, for `${sample}` in paths."""
 
 
 @dataclass(frozen=True)
 class Recipe:
+    name: str
+    """That of its file, or else of its model."""
     model: ModelSettings
     data: DataSettings
     run: RunSettings
-    checkpoint: StoredModel | None = None
+    checkpoint: StoredModel | None
     """The model to start from or evaluate."""
-    automatic: bool = False
-    """No file was given, so the defaults may follow the amount of data."""
+    values: Mapping[str, Any]
+    """What the user gave, without any default."""
+    path: Path | None = None
+    may_lack_tags: bool = False
+    """It goes on from a model or run of an earlier format, which took region files without tags."""
 
     @classmethod
-    def read(cls, path: Path | None, options: Sequence[str] = (), *layers: Mapping[str, Any]) -> "Recipe":
+    def read(
+        cls,
+        path: Path | None,
+        options: Sequence[str] = (),
+        *layers: Mapping[str, Any],
+        stored: Mapping[str, Any] | None = None,
+    ) -> "Recipe":
         """The file, then `layers` of plain values, then `key=value` options: later ones win.
 
         A layer that names data replaces the file's whole `datasets` section.
@@ -62,37 +78,104 @@ class Recipe:
             if any("datasets" in layer for layer in layers):
                 cast(DictConfig, merged).pop("datasets", None)
             merged = OmegaConf.merge(merged, *map(_literal, layers), *map(_option, options))
-            values = OmegaConf.to_container(merged, resolve=True)
-            sections = _Sections.parse(values, "", _all_keys())
-            model, checkpoint = read_model_section(sections.model)
+            return cls.of(cast(dict[str, Any], OmegaConf.to_container(merged, resolve=True)), path, stored)
         except (OmegaConfBaseException, TypeError) as error:
             raise InputError(f"{where}{str(error).splitlines()[0]}") from None
         except InputError as error:
             raise InputError(f"{where}{str(error).removeprefix(where)}") from None
-        return cls(model, sections.datasets.coco_vqa, sections.run, checkpoint, automatic=path is None)
+
+    @classmethod
+    def of(
+        cls, values: Mapping[str, Any], path: Path | None = None, stored: Mapping[str, Any] | None = None
+    ) -> "Recipe":
+        """`stored` is the identity of a run to resume: its defaults hold, whatever today's are."""
+        filled = _with_stored_defaults(values, stored) if stored else values
+        faults = []
+        try:
+            default = "hybrid_prompt" if path else "ensemble"
+            section = filled["model"] if isinstance(filled["model"], Mapping) else {}
+            model, checkpoint = read_model_section(section, default)
+        except InputError as error:
+            faults.append(str(error))
+        try:
+            sections = _Sections.parse(filled, "", _all_keys())
+        except InputError as error:
+            faults.append(str(error))
+        if faults:
+            raise InputError("\n".join(faults))
+        old = bool((stored and "old_model" in stored) or (checkpoint and checkpoint.old_settings))
+        name = path.stem if path else model.arch
+        return cls(name, model, sections.datasets.coco_vqa, sections.run, checkpoint, values, path, old)
+
+    @property
+    def given(self) -> list[str]:
+        return _given(self.values)
 
 
-def read_model_section(section: Mapping[str, Any]) -> tuple[ModelSettings, StoredModel | None]:
-    """A checkpoint brings its own settings, which the section may add to."""
+def read_model_section(section: Mapping[str, Any], arch: str) -> tuple[ModelSettings, StoredModel | None]:
+    """A checkpoint brings its own settings, which the section may add to. `arch` is the default."""
     values = dict(section)
+    if migrations.names_old_settings(values):
+        raise InputError(
+            "model.template, model.probe and model.verified_answers have become model.experts, such as "
+            "[blip,probe,verification], with model.arch=ensemble. "
+            "The paper's model is model.arch=hybrid_prompt."
+        )
     folder = values.pop("checkpoint", None)
     stored = StoredModel.open(Path(str(folder)).expanduser()) if folder else None
-    values = {"arch": "hybrid_prompt", **(stored.settings if stored else {}), **values}
-    kind = model_class(values["arch"])
-    settings = kind.settings_class.parse(values, "model", ["model.checkpoint", *_Sections.dotted_keys()])
-    if issubclass(kind, BackboneModel) and settings.model_type != "base":
-        hint = did_you_mean(settings.model_type, ["base"])
-        raise InputError(f"model.model_type: unknown '{settings.model_type}'; {hint}")
-    return settings, stored
+    if (
+        stored
+        and values.get("arch") == "hybrid_prompt"
+        and stored.settings["arch"] in ("ensemble", "smolvlm")
+    ):
+        del values["arch"]  # LAVIS knows these by that name too
+    values = {"arch": arch, **(stored.settings if stored else {}), **values}
+    return model_settings(values, "model", ["model.checkpoint", *_Sections.dotted_keys()]), stored
+
+
+def _sections(values: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
+    """As a run's identity names them."""
+    datasets = values.get("datasets")
+    data = datasets.get(DATASET) if isinstance(datasets, Mapping) else None
+    sections = {"model": values.get("model"), "run": values.get("run"), "data": data}
+    return {name: keys if isinstance(keys, Mapping) else {} for name, keys in sections.items()}
+
+
+def _given(values: Mapping[str, Any]) -> list[str]:
+    return [f"{name}.{key}" for name, keys in _sections(values).items() for key in keys]
+
+
+def _with_stored_defaults(values: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A setting that the run was given, and that is left out now, stays a difference."""
+    given, now = set(stored.get("given", ())), _sections(values)
+    defaults = {
+        name: {key: value for key, value in stored[name].items() if f"{name}.{key}" not in given}
+        for name in now
+    }
+    model = dict(now["model"])
+    if "old_model" in stored and (
+        migrations.names_old_settings(model) or model.get("arch") == "hybrid_prompt"
+    ):
+        model = migrations.settings({**stored["old_model"], **model}) | {
+            key: model[key] for key in model.keys() & {"checkpoint"}
+        }
+    if model.get("arch", stored["model"]["arch"]) != stored["model"]["arch"]:
+        defaults["model"] = {}
+    batch = defaults["run"].pop("global batch size", None)
+    if batch and _BATCH_KEYS.isdisjoint([*given, *_given(values)]):
+        defaults["run"]["batch_size_train"] = max(1, batch // int(os.environ.get("WORLD_SIZE", 1)))
+    data = {key: value for key, value in defaults["data"].items() if key in STORED_DATA_KEYS}
+    return {
+        **values,
+        "model": defaults["model"] | model,
+        "run": defaults["run"] | dict(now["run"]),
+        "datasets": {**values.get("datasets", {}), DATASET: data | dict(now["data"])},
+    }
 
 
 def _all_keys() -> list[str]:
-    return [
-        "extends",
-        "model.checkpoint",
-        *HybridPromptSettings.dotted_keys("model."),
-        *_Sections.dotted_keys(),
-    ]
+    model_keys = (key for kind in ARCHS.values() for key in kind.dotted_keys("model."))
+    return ["extends", "model.checkpoint", *model_keys, *_Sections.dotted_keys()]
 
 
 def _read_yaml(path: Path, including: tuple[Path, ...]) -> list[DictConfig]:

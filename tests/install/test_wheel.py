@@ -62,7 +62,7 @@ def test_an_installed_user_reads_and_extends_shipped_recipes(unpacked, tmp_path)
 
 
 def test_a_users_file_wins_over_a_shipped_one(tmp_path):
-    from lavis_hybridprompt.training.shipped import or_shipped
+    from lavis_hybridprompt.shipped import or_shipped
 
     assert or_shipped("configs/sample.yaml", tmp_path).samefile(CHECKOUT / "configs" / "sample.yaml")
     assert or_shipped("setup.cfg", tmp_path) == tmp_path / "setup.cfg"

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 _FOLDERS = ("projects", "configs")
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGE = Path(__file__).parent
 # A wheel holds them inside the package, and a checkout beside it.
 _ROOT = _PACKAGE if (_PACKAGE / _FOLDERS[0]).is_dir() else _PACKAGE.parent
 

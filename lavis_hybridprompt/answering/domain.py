@@ -1,0 +1,60 @@
+"""Whether a question is like the training rows. If not, what was learnt from them does not apply."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lavis_hybridprompt.text import answer_key
+
+_MOST_IMAGES = 1024
+_QUANTILE = 0.05
+_SLACK = 1.25
+"""A familiar image may be this much further from its nearest training image than nearly all of those are."""
+_FEWEST_IMAGES = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    images: Tensor
+    """[N, D]: training images, as unit vectors."""
+    radius: Tensor
+    questions: Tensor
+    """The keys of questions that training asks about several images. They are familiar on any image."""
+
+    @classmethod
+    def fit(cls, images: Tensor, questions: Sequence[str], earlier: "Domain | None" = None) -> "Domain":
+        """From each distinct image's `image_features`, and each row's question."""
+        points = _unit(images).half()
+        repeated = [key for key, count in Counter(map(text_key, questions)).items() if count > 1]
+        keys = torch.tensor(repeated, dtype=torch.long)
+        if earlier:
+            points, keys = torch.cat([points, earlier.images]), torch.cat([keys, earlier.questions])
+        points = points.unique(dim=0)
+        points = points[
+            torch.arange(min(len(points), _MOST_IMAGES)) * len(points) // min(len(points), _MOST_IMAGES)
+        ]
+        distances = (1 - points.float() @ points.float().T).fill_diagonal_(2).amin(1)
+        radius = (
+            _SLACK * distances.quantile(1 - _QUANTILE) if len(points) >= _FEWEST_IMAGES else torch.tensor(2.0)
+        )
+        return cls(points, radius, keys.unique())
+
+    def holds(self, images: Tensor, questions: Sequence[str]) -> list[bool]:
+        """From each question's `image_features` and text."""
+        near = 1 - (_unit(images) @ self.images.float().T).amax(1) <= self.radius
+        return (near | torch.isin(torch.tensor(list(map(text_key, questions))), self.questions)).tolist()
+
+
+def text_key(text: str) -> int:
+    """A number that stands for a text, so that a model's file holds none of the user's questions."""
+    digest = hashlib.sha256(answer_key(text).rstrip("?. ").encode(errors="replace")).digest()
+    return int.from_bytes(digest[:8], "little", signed=True)
+
+
+def _unit(images: Tensor) -> Tensor:
+    return F.normalize(F.normalize(images.float(), dim=2).flatten(1), dim=1)

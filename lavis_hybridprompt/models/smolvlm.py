@@ -1,0 +1,52 @@
+"""SmolVLM with low-rank adapters, trained to write the answer."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from lavis_hybridprompt.backbones.decoder import Decoding
+from lavis_hybridprompt.backbones.images import ImageEncoder
+from lavis_hybridprompt.backbones.smolvlm import SmolVLMBackbone
+from lavis_hybridprompt.config import SmolVLMSettings
+from lavis_hybridprompt.models.batch import DecoderScores, Label, Objective, Questions, Scores
+from lavis_hybridprompt.models.losses import decoder_outcome
+from lavis_hybridprompt.models.network import Network
+from lavis_hybridprompt.models.vocabulary import Vocabulary
+from lavis_hybridprompt.nn.checkpoint import Checkpoint
+from lavis_hybridprompt.nn.linear import set_precision
+
+
+class SmolVLM(Network):
+    settings: SmolVLMSettings
+    rates: ClassVar = {"adapters": 4e-4}
+    decoder_term = "smolvlm"
+
+    def __init__(self, settings: SmolVLMSettings, vocabulary: Vocabulary) -> None:
+        checkpoint = Checkpoint.find(settings.weights)
+        super().__init__(settings.changed(weights=checkpoint.source), vocabulary)
+        with checkpoint.expecting_tensors():
+            self.backbone = SmolVLMBackbone(checkpoint, settings.tiles or 1)
+        self.backbone.add_adapters(settings.adapter_rank)
+        self.backbone.recompute = settings.activation_checkpointing
+        set_precision(self.backbone, settings.precision)
+        self.start_weights = {"smolvlm": 1.0}
+
+    @property
+    def vision(self) -> ImageEncoder:
+        return self.backbone.vision
+
+    def set_tiles(self, tiles: int) -> None:
+        self.settings, self.backbone.vision.tiles = self.settings.changed(tiles=tiles), tiles
+
+    def can_read(self, question: str) -> bool:
+        return len(self.backbone.tokenizer.encode(question)) <= self.backbone.longest_question
+
+    def objective(self, questions: Questions, labels: Sequence[Label], progress: float) -> Objective:
+        return Objective(
+            lambda _: decoder_outcome(self._decoding(questions), self.backbone.tokenizer, labels)
+        )
+
+    def scores(self, questions: Questions) -> dict[str, Scores]:
+        return {"smolvlm": DecoderScores(self._decoding(questions), self.backbone.tokenizer)}
+
+    def _decoding(self, questions: Questions) -> Decoding:
+        return self.backbone.decoding(questions.visuals, questions.images, questions.texts)

@@ -1,0 +1,106 @@
+"""What is fitted without an optimizer: the probe, the model's domain, and SmolVLM's tiles."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from lavis_hybridprompt.answering.batch import Batch
+from lavis_hybridprompt.answering.domain import Domain, text_key
+from lavis_hybridprompt.answering.ensemble import PROBE
+from lavis_hybridprompt.answering.pretrained import Pretrained, States, image_features
+from lavis_hybridprompt.answering.probe import Probe
+from lavis_hybridprompt.config import MOST_TILES
+from lavis_hybridprompt.data.batching import distinct_images
+from lavis_hybridprompt.data.records import Record
+from lavis_hybridprompt.data.splits import take_shots
+from lavis_hybridprompt.models.smolvlm import SmolVLM
+from lavis_hybridprompt.prompts.instructions import readable_part, without_instructions
+from lavis_hybridprompt.training.job import Job
+from lavis_hybridprompt.training.processes import from_main
+from lavis_hybridprompt.training.validation import held_out_loss
+
+logger = logging.getLogger(__name__)
+
+_PROBE_QUESTIONS = 8192
+_PROBE_SCORES = 100_000_000  # questions times answers, which bounds the memory of its fit
+_TILE_IMAGES, _TILE_QUESTIONS = 8, 48
+_TILE_GAIN = 0.1
+"""More tiles take several times as long, so they must lower the loss by this share."""
+
+
+def row_key(digest: str, question: str) -> int:
+    return text_key(f"{digest} {question}")
+
+
+class FrozenExperts:
+    """Each row is read once, though the fit is repeated with the held-out rows."""
+
+    def __init__(self, job: Job, pretrained: Pretrained) -> None:
+        self._job, self._pretrained = job, pretrained
+        self._earlier_probe, self._earlier_domain = job.model.probe, job.model.domain
+        self._read: dict[Record, tuple[np.ndarray, np.ndarray]] = {}
+
+    def fit(self, records: Sequence[Record]) -> None:
+        job, model = self._job, self._job.model
+        most = min(_PROBE_QUESTIONS, _PROBE_SCORES // max(1, len(model.vocabulary.answers)))
+        rows = take_shots(records, min(len(records), most), job.run.seed)
+        rows = [row for row in rows if readable_part(row.question, self._pretrained.can_read)]
+        if not rows:
+            return
+        unread = [row for row in rows if row not in self._read]
+        found = job.collect(unread, "Fitting the probe", [self._pretrained.vision], self._features)
+        self._read.update(zip(unread, found, strict=True))
+        images, features = (
+            torch.from_numpy(np.stack(part)) for part in zip(*map(self._read.get, rows), strict=True)
+        )
+        firsts = list({job.data.digests[row.image]: place for place, row in enumerate(rows)}.values())
+        if self._earlier_domain or not job.recipe.checkpoint:  # else the checkpoint's own domain is unknown
+            questions = [without_instructions(row.question) for row in rows]
+            model.domain = Domain.fit(images[firsts], questions, self._earlier_domain)
+        if PROBE in model.experts and model.vocabulary.answers:
+            model.probe = from_main(lambda: self._fit_probe(rows, features))
+
+    def _features(self, batch: Batch, _: list[int]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """As arrays, of which a row is sent to the other processes without its whole batch."""
+        texts = [str(readable_part(text, self._pretrained.can_read)) for text in batch.texts]
+        questions = batch.seen_by(self._pretrained.vision, self._job.device, texts)
+        images = image_features(questions.visuals).cpu()[list(batch.images)]
+        features = (
+            States(self._pretrained, questions).features if PROBE in self._job.model.experts else images
+        )
+        return list(zip(images.numpy(), features.cpu().numpy(), strict=True))
+
+    def _fit_probe(self, rows: Sequence[Record], features: torch.Tensor) -> Probe:
+        job, vocabulary = self._job, self._job.model.vocabulary
+        keys = torch.tensor([row_key(job.data.digests[row.image], row.question) for row in rows])
+        scores = vocabulary.soft_scores(job.labels(rows, range(len(rows))))
+        if old := self._earlier_probe:  # it recalls the rows that are not at hand
+            recalled = (old.labels >= 0) & ~torch.isin(old.keys, keys)
+            if recalled.any():
+                answers = torch.nn.functional.one_hot(old.labels[recalled], len(vocabulary.answers))
+                features = torch.cat([features, old.landmarks[recalled].float()])
+                keys, scores = torch.cat([keys, old.keys[recalled]]), torch.cat([scores, answers])
+        with torch.no_grad():
+            prior = self._pretrained.first_tokens(features.to(job.device), vocabulary.answers).cpu()
+        # An answer that only held-out rows give must not compete yet.
+        prior[:, job.model.taught :] = -1e4
+        return Probe.fit(features, keys, prior, scores)
+
+
+def choose_tiles(job: Job, smolvlm: SmolVLM, records: Sequence[Record]) -> int:
+    """As many as help the untrained model on a few training images. Small print needs them."""
+    sample = take_shots(records, min(len(records), _TILE_QUESTIONS), job.run.seed)
+    images = distinct_images(sample)[0][:_TILE_IMAGES]
+    sample, losses = [row for row in sample if row.image in images], []
+    for tiles in range(1, MOST_TILES + 1):
+        smolvlm.set_tiles(tiles)
+        losses.append(held_out_loss(job, smolvlm, sample))
+        if tiles > 1 and losses[-1] > (1 - _TILE_GAIN) * losses[-2]:
+            tiles -= 1
+            break
+    logger.info(
+        "SmolVLM's loss by tiles: %s. It takes %d.", ", ".join(f"{loss:.2f}" for loss in losses), tiles
+    )
+    return tiles
