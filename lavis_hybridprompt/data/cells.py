@@ -24,6 +24,8 @@ MAX_ANSWERS = 1_000
 
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+FORMULA = re.compile(r"'*(?:[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+"""What a spreadsheet would run. Leading apostrophes match too, so that adding one can always be undone."""
 _INSTRUCTION = re.compile(
     r"""(?:(?<=\n)|(?<=[?.]\ )|(?<=\?))
     (?: (?:please\ )? (?:(?:try\ to\ )?answer|reply|respond|give|provide|keep|use|be|output)\b [^.?\n]*
@@ -109,6 +111,11 @@ def as_label(value: object, what: str) -> str:
 @lru_cache(maxsize=1 << 16)
 def _shared_text(text: str, what: str) -> str:
     return as_prose(text, what)
+
+
+def unguarded(cell: object) -> object:
+    """A sheet's cell without the apostrophe that kept a spreadsheet from running it."""
+    return cell[1:] if isinstance(cell, str) and cell.startswith("'") and FORMULA.match(cell, 1) else cell
 
 
 def as_question(value: Any) -> str:

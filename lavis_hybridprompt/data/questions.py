@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import chain, count, product
 from pathlib import Path
 
-from lavis_hybridprompt.data.cells import as_id, as_label, as_question
+from lavis_hybridprompt.data.cells import as_id, as_label, as_question, unguarded
 from lavis_hybridprompt.data.choices import as_choices, choice_at, settle_choices
 from lavis_hybridprompt.data.embedded import EmbeddedImage
 from lavis_hybridprompt.data.image_cells import ImageFinder
@@ -18,7 +18,6 @@ from lavis_hybridprompt.data.layouts import HEADER_NAMES, plain_rows
 from lavis_hybridprompt.data.official import Annotation, official_split, read_annotations, sibling_annotations
 from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.data.references import as_references
-from lavis_hybridprompt.data.sheets import restored
 from lavis_hybridprompt.data.tables import (
     MissingColumnError,
     Source,
@@ -143,7 +142,7 @@ class _RecordBuilder:
     def add(self, row: int, found: Mapping[str, str], cells: Sequence[object]) -> None:
         """`cells` are in the order of COLUMNS, and `found` has the file's name for each."""
         if self._delimited and "'" in "".join(map(str, filter(None, cells))):
-            cells = [restored(cell) if isinstance(cell, str) else cell for cell in cells]
+            cells = list(map(unguarded, cells))
         id_cell, image_cell, question_cell, answer, topic, answer_type, choices_cell, choice_index = cells
         question = as_question(question_cell)
         question_id = None if id_cell is None else as_id(id_cell, delimited=self._delimited)
