@@ -1,5 +1,6 @@
 """Stock LAVIS and transformers, used as their own documentation shows."""
 
+import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -18,7 +19,8 @@ ANSWERING_BATCH, TRAINING_BATCH = 5, 8
 def _lavis() -> tuple[torch.nn.Module, Callable[[Sequence[Record]], dict]]:
     from lavis.processors.blip_processors import BlipImageEvalProcessor, BlipQuestionProcessor
 
-    from lavis_hybridprompt.plugin.stock_blip import stock_blip_vqa
+    sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
+    from stock_blip import stock_blip_vqa
 
     see, read = BlipImageEvalProcessor(image_size=384), BlipQuestionProcessor()
 

@@ -8,8 +8,7 @@ from torch import Tensor
 
 from lavis_hybridprompt.backbones import region_encoder
 from lavis_hybridprompt.backbones.images import Preprocessing
-from lavis_hybridprompt.data.images import load_image
-from lavis_hybridprompt.store.features import ImageLike
+from lavis_hybridprompt.data.images import ImageLike, load_image
 
 
 @registry.register_processor("hybrid_image")

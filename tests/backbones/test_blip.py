@@ -9,11 +9,11 @@ from lavis_reference import answer_log_probabilities, ranking_of
 from PIL import Image
 from skimage import data
 from small_models import alone, as_if_trained, assert_same_ranking, hybrid_prompt
+from stock_blip import GivenFeatures, stock_blip_vqa
 
 from lavis_hybridprompt.backbones.base import TextInput
 from lavis_hybridprompt.models.batch import Questions
 from lavis_hybridprompt.nn.checkpoint import Checkpoint
-from lavis_hybridprompt.plugin.stock_blip import GivenFeatures, stock_blip_vqa
 
 RELEASED = "Salesforce/blip-vqa-base"
 TEXTS = ("What animal is this?", "What is in the cup?", "Is the cat looking at the camera?")

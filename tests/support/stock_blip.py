@@ -1,9 +1,5 @@
 """LAVIS's own `blip_vqa` class, holding the Hugging Face weights that our backbone uses."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-
-import torch
 from lavis.models.blip_models.blip_vqa import BlipVQA
 from lavis.models.med import XBertEncoder, XBertLMHeadDecoder
 from lavis.models.vit import VisionTransformerEncoder
@@ -75,24 +71,6 @@ def stock_blip_vqa(checkpoint: Checkpoint, *, with_vision: bool, dropout: float 
     check_fit(parameters, tensors, checkpoint.file)
     model.load_state_dict(tensors, strict=False)
     return model
-
-
-@contextmanager
-def keys_once_per_image(model: BlipVQA, images: Sequence[int]) -> Iterator[None]:
-    """Rows with the same image share its keys and values: the same numbers and gradients, sooner."""
-    distinct = list(dict.fromkeys(images))
-    firsts = torch.tensor([images.index(image) for image in distinct], device=model.device)
-    copies = torch.tensor([distinct.index(image) for image in images], device=model.device)
-    with ExitStack() as hooks:
-        for layer in model.text_encoder.encoder.layer:
-            for projection in (layer.crossattention.self.key, layer.crossattention.self.value):
-                hooks.enter_context(
-                    projection.register_forward_pre_hook(lambda _, x: x[0].index_select(0, firsts))
-                )
-                hooks.enter_context(
-                    projection.register_forward_hook(lambda _, x, y: y.index_select(0, copies))
-                )
-        yield
 
 
 def _vit(config: dict[str, int]) -> VisionTransformerEncoder:
