@@ -4,14 +4,17 @@ import shutil
 
 import pytest
 import torch
-from lavis_reference import answer_log_probabilities, randomise, ranking_of
-from small_models import ANSWERS, assert_same_ranking, hybrid_prompt, random_pixels, take_steps
+from lavis_reference import answer_log_probabilities, randomise
 from tiny import VOCABULARY
 
+from lavis_hybridprompt.backbones import load_backbone
+from lavis_hybridprompt.backbones.base import TextInput
+from lavis_hybridprompt.backbones.tuning import unfreeze
+from lavis_hybridprompt.config import HybridPromptSettings
 from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.models.batch import Questions
 
 QUESTION = "What color is the square?"
+ANSWERS = ("yes", "red", "2", "fire hydrant")
 
 
 @pytest.fixture
@@ -46,28 +49,40 @@ def save(model, folder):
     return folder / "best.pth"
 
 
-@pytest.mark.parametrize("size", [384, 480])
+def load(weights):
+    return load_backbone(HybridPromptSettings(weights=str(weights), precision="float32")).eval()
+
+
+@pytest.mark.parametrize(
+    ("arch", "size", "more"),
+    [("blip_vqa", 384, {}), ("blip_vqa", 480, {}), ("blip_pretrain", 224, {"queue_size": 8})],
+)
 @torch.no_grad()
-def test_it_answers_as_lavis_does_at_its_own_image_size(stock, tmp_path, size):
-    theirs, pixels = stock("blip_vqa", size), random_pixels(size)[:1]
-    ours = hybrid_prompt(save(theirs, tmp_path), answers=())
+def test_it_scores_answers_as_lavis_does_at_its_own_image_size(stock, tmp_path, arch, size, more):
+    file, theirs = save(stock(arch, size, **more), tmp_path), stock("blip_vqa", size)
+    assert not theirs.load_checkpoint(str(file)).missing_keys
+    ours, pixels = load(file), torch.randn(1, 3, size, size, generator=torch.Generator().manual_seed(0))
     assert ours.vision.preprocessing.size == size
-    (ranking,) = ours.rank(Questions(ours.vision(pixels), [0], [QUESTION]), len(ANSWERS), ANSWERS)
-    expected = answer_log_probabilities(theirs, pixels, QUESTION, ANSWERS)
-    assert_same_ranking(ranking, ranking_of(ANSWERS, expected), 1e-4)
+    hidden = ours.read([TextInput(0, ours.tokenizer.encode(QUESTION), ())], ours.vision(pixels))
+    answers = [(0, ours.tokenizer.encode(answer)) for answer in ANSWERS]
+    scores = ours.decoder.decoding(hidden.questions).log_probabilities(answers)
+    torch.testing.assert_close(
+        scores, answer_log_probabilities(theirs, pixels, QUESTION, ANSWERS), atol=1e-4, rtol=0
+    )
 
 
-def test_a_pretraining_checkpoint_trains_although_its_encoder_and_decoder_share_tensors(stock, tmp_path):
-    theirs = stock("blip_pretrain", 32, queue_size=8)
-    ours = hybrid_prompt(save(theirs, tmp_path), tune="all")
-    encoder, decoder = ours.backbone.stack.blocks[0].expand, ours.backbone.decoder.stack.blocks[0].expand
+@torch.no_grad()
+def test_what_pretraining_shared_between_encoder_and_decoder_trains_apart(stock, tmp_path):
+    ours = load(save(stock("blip_pretrain", 32, queue_size=8), tmp_path))
+    unfreeze(ours)
+    encoder, decoder = ours.stack.blocks[0].expand, ours.decoder.stack.blocks[0].expand
     assert encoder.weight.equal(decoder.weight)
-    losses, _ = take_steps(ours, 3, rate=1e-3)
-    assert losses[-1] < losses[0] and not encoder.weight.equal(decoder.weight)
+    encoder.weight += 1
+    assert not encoder.weight.equal(decoder.weight)
 
 
 def test_a_vocabulary_of_another_size_is_refused(tiny_blip, tmp_path):
     folder = shutil.copytree(tiny_blip, tmp_path / "weights")
     (folder / "vocab.txt").write_text("\n".join(VOCABULARY[:-5]))
     with pytest.raises(InputError, match=r"two more than the \d+ words of .*vocab\.txt"):
-        hybrid_prompt(folder)
+        load(folder)
