@@ -8,7 +8,7 @@ from lavis.processors.blip_processors import BlipImageEvalProcessor
 from lavis_reference import answer_log_probabilities, ranking_of
 from PIL import Image
 from skimage import data
-from small_models import alone, as_if_trained, assert_same_ranking, hybrid_prompt
+from small_models import alone, as_if_trained, assert_same_ranking, best, hybrid_prompt, rank
 from stock_blip import GivenFeatures, stock_blip_vqa
 
 from lavis_hybridprompt.backbones.base import TextInput
@@ -101,32 +101,32 @@ def test_decoder_log_probabilities_match_lavis(pair):
 @pytest.mark.parametrize("own_list", [False, True], ids=["candidates", "untrained heads"])
 def test_untrained_model_ranks_a_list_as_blip_does(pair, own_list):
     if own_list:
-        ranked = hybrid_prompt(pair.weights, ANSWERS).rank(pair.questions, len(ANSWERS))
+        ranked = rank(hybrid_prompt(pair.weights, ANSWERS), pair.questions, len(ANSWERS))
     else:
-        ranked = pair.ours.rank(pair.questions, len(ANSWERS), ANSWERS)
+        ranked = rank(pair.ours, pair.questions, len(ANSWERS), ANSWERS)
     for ranking, scores in zip(ranked, pair.scores, strict=True):
         assert_same_ranking(ranking, ranking_of(ANSWERS, scores), 1e-4)
 
 
 @both
 def test_with_no_list_scores_are_blips_probabilities(pair):
-    (best,) = pair.ours.rank(alone(pair.questions, 1))[0]
-    expected = answer_log_probabilities(pair.stock, pair.patches[[1]], TEXTS[1], [best.answer])
-    assert best.score == pytest.approx(expected.exp().item(), rel=1e-3)
+    (first,) = rank(pair.ours, alone(pair.questions, 1))[0]
+    expected = answer_log_probabilities(pair.stock, pair.patches[[1]], TEXTS[1], [first.answer])
+    assert first.score == pytest.approx(expected.exp().item(), rel=1e-3)
 
 
 @released
 def test_with_no_list_the_untrained_model_says_what_blip_generates(pair):
     samples = ({"image": pair.patches[[i]], "text_input": [t]} for i, t in zip(IMAGES, TEXTS, strict=True))
     theirs = [pair.stock.predict_answers(s, inference_method="generate", num_beams=1)[0] for s in samples]
-    assert pair.ours.best(pair.questions) == theirs
+    assert best(pair.ours, pair.questions) == theirs
     assert theirs[:2] == ["cat", "coffee"]
 
 
 @released
 def test_under_the_default_precision_an_answer_does_not_depend_on_its_batch(pair):
     model = as_if_trained(hybrid_prompt(RELEASED, ANSWERS, precision="auto"), 0.01)
-    together = model.rank(pair.questions, 3)
+    together = rank(model, pair.questions, 3)
     assert [ranking[0].answer for ranking in together[:2]] == ["cat", "coffee"]
     for row, ranking in enumerate(together):
-        assert_same_ranking(model.rank(alone(pair.questions, row), 3)[0], ranking, 1e-4)
+        assert_same_ranking(rank(model, alone(pair.questions, row), 3)[0], ranking, 1e-4)

@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 from region_reference import FEATURES, mlm_logits, oscar_states, oscar_weights, uniter_states, uniter_weights
-from small_models import STORED_REGIONS, hybrid_prompt, random_regions, tcf
+from small_models import STORED_REGIONS, ensemble_of, hybrid_prompt, random_regions, rank, tcf
 from tiny import VOCABULARY
 
 from lavis_hybridprompt.backbones.base import TextInput
@@ -71,7 +71,7 @@ def test_an_untrained_answer_head_gives_uniters_mlm_logits_at_a_masked_slot(unit
     before, after = tokenizer.encode("the bus is"), tokenizer.encode("color")
     states = uniter_states(weights, (tokenizer.cls, *before, tokenizer.mask, *after, tokenizer.sep), visual)
     expected = mlm_logits(weights, states[1 + len(before)])[list(tokenizer.encode("red Paris"))]
-    (ranking,) = plain.rank(Questions([visual], [0], ["what color is the bus?"]), 2)
+    (ranking,) = rank(plain, Questions([visual], [0], ["what color is the bus?"]), 2)
     assert dict(ranking) == pytest.approx(
         dict(zip(("red", "Paris"), expected.softmax(0).tolist(), strict=True)), abs=1e-4
     )
@@ -100,7 +100,7 @@ def test_a_checkpoint_with_a_vqa_head_and_no_mlm_head_starts_the_answer_head_lev
     save_oscar(tmp_path, {name: t for name, t in weights.items() if not name.startswith("cls.")})
     model = hybrid_prompt(tmp_path, **STORED_REGIONS)
     assert not model.amc(torch.randn(2, 128)).any()
-    assert not model.can_answer
+    assert not ensemble_of(model).can_answer
 
 
 def test_pretrained_region_layers_are_frozen_and_new_ones_train(tmp_path, build):
@@ -112,7 +112,7 @@ def test_pretrained_region_layers_are_frozen_and_new_ones_train(tmp_path, build)
 
 def test_features_of_another_width_are_refused(build):
     with pytest.raises(InputError, match="are 20 wide, but this model takes 12"):
-        build("tcf").rank(Questions([random_regions(3, 20)], [0], ["What is this?"]))
+        rank(build("tcf"), Questions([random_regions(3, 20)], [0], ["What is this?"]))
 
 
 def test_a_model_of_another_detectors_features_refuses_pixels(build):

@@ -2,7 +2,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from small_models import as_if_trained, ask, assert_same_ranking, losses_of, trainable
+from small_models import as_if_trained, ask, assert_same_ranking, losses_of, rank, trainable
 
 from lavis_hybridprompt.nn.attention import AttentionLayout
 
@@ -64,13 +64,13 @@ def test_bfloat16_and_recording_change_nothing_but_rounding(layout):
     torch.testing.assert_close(torch.cat([w.sum(1) for w in layout.recorded]), torch.ones(len(expected)))
 
 
-@pytest.mark.parametrize("kind", ["blip", "albef", "regions", "tcf"])
+@pytest.mark.parametrize("kind", ["blip", "albef", "regions", "tcf", "blip_vqa"])
 def test_a_model_trains_and_answers_alike_on_the_accelerators_path(build, monkeypatch, kind):
     model = as_if_trained(build(kind))
 
     def results():
         total = sum(losses_of(model).values())
-        return model.rank(ask(model), 3), torch.autograd.grad(total, list(trainable(model).values()))
+        return rank(model, ask(model), 3), torch.autograd.grad(total, list(trainable(model).values()))
 
     rankings, gradients = results()
     monkeypatch.setattr(AttentionLayout, "attend", AttentionLayout.attend_padded)

@@ -1,14 +1,23 @@
-"""Models, questions and labels for tests that call the modeling code directly."""
+"""Models, questions and labels for tests that call the modeling code directly.
+
+`Questions` are for networks, and a `Batch` is for an `Ensemble`.
+"""
+
+import os
+from dataclasses import replace
+from unittest import mock
 
 import torch
+from PIL import Image
 
+from lavis_hybridprompt.answering.batch import Batch, Picture
+from lavis_hybridprompt.answering.ensemble import NETWORKS, Ensemble
 from lavis_hybridprompt.backbones.images import Visual
-from lavis_hybridprompt.config import HybridPromptSettings, TCFSettings
+from lavis_hybridprompt.config import model_settings
 from lavis_hybridprompt.models.batch import Label, Questions
-from lavis_hybridprompt.models.hybrid_prompt import HybridPrompt
-from lavis_hybridprompt.models.tcf import TCF
 from lavis_hybridprompt.models.vocabulary import Vocabulary
 
+DEVICE = torch.device(os.environ.get("HYBRIDPROMPT_TEST_DEVICE", "cpu"))
 ANSWERS = ("yes", "no", "red", "blue", "2", "cat", "left", "fire", "fire hydrant", "fire truck")
 TEXTS = ("What color is the square?", "Is there a cat in the picture?", "How many dogs are there?")
 IMAGES = (0, 1, 0)
@@ -20,33 +29,49 @@ LABELS = (
 STORED_REGIONS = {"backbone": "regions", "detector": "file:test", "region_width": 12}
 
 
-def hybrid_prompt(weights, answers=ANSWERS, **settings):
+def ensemble(weights, answers=ANSWERS, *, closed=False, **settings):
+    """The default model, unless `arch` names another. SmolVLM needs `smolvlm_weights`."""
     torch.manual_seed(0)
-    chosen = HybridPromptSettings(**{"weights": str(weights), "precision": "float32", **settings})
-    return HybridPrompt(chosen, Vocabulary.untrained(answers)).eval()
+    values = {"arch": "ensemble", "weights": str(weights), "precision": "float32", **settings}
+    vocabulary = replace(Vocabulary.untrained(answers), closed=closed)
+    return Ensemble(model_settings(values), vocabulary).to(DEVICE).eval()
+
+
+def network(arch, weights, answers=ANSWERS, **settings):
+    """It answers from `answers`, if there are any, unless `closed` is False."""
+    settings = {"closed": bool(answers), **settings}
+    return ensemble(weights, answers, arch=arch, **settings).networks[arch]
+
+
+def hybrid_prompt(weights, answers=ANSWERS, **settings):
+    return network("hybrid_prompt", weights, answers, **settings)
 
 
 def tcf(weights, answers=ANSWERS, **settings):
-    torch.manual_seed(0)
-    chosen = TCFSettings(**{"weights": str(weights), "precision": "float32", **STORED_REGIONS, **settings})
-    return TCF(chosen, Vocabulary.untrained(answers)).eval()
+    return network("tcf", weights, answers, **STORED_REGIONS | settings)
+
+
+def ensemble_of(model):
+    """The ensemble of this one network, which it shares."""
+    with mock.patch.dict(NETWORKS, {model.settings.arch: lambda *_: model}):
+        return Ensemble(model.settings, model.vocabulary)
 
 
 def as_if_trained(model, deviation=0.1):
     """Move every trainable tensor, so that heads, gates and adapters all affect the answer."""
     generator = torch.Generator().manual_seed(1)
     with torch.no_grad():
-        for parameter in model.parameters():
-            if parameter.requires_grad:
-                parameter += deviation * torch.randn(parameter.shape, generator=generator)
-    model.can_answer = True
+        for parameter in trainable(model).values():
+            parameter += deviation * torch.randn(parameter.shape, generator=generator).to(parameter.device)
+    if isinstance(model, Ensemble):
+        model.mix, model.can_answer = model.start_mix(), True
     return model
 
 
 def random_regions(count, width=12, tags=()):
     generator = torch.Generator().manual_seed(count)
     corners = torch.rand(count, 2, 2, generator=generator).sort(1).values.flatten(1)
-    return Visual(torch.rand(count, width, generator=generator), corners, tags)
+    return Visual(torch.rand(count, width, generator=generator), corners, tags).to(DEVICE)
 
 
 def random_pixels(size):
@@ -64,9 +89,39 @@ def alone(questions, row):
     return Questions([questions.visuals[questions.images[row]]], [0], [questions.texts[row]])
 
 
+class EncodedPicture(Picture):
+    """Its image is a `Visual`."""
+
+    def load(self, encoder):
+        return self.image
+
+
+def batch_of(questions):
+    return Batch(list(map(EncodedPicture, questions.visuals)), questions.images, questions.texts)
+
+
+def random_picture(seed):
+    pixels = torch.randint(256, (6, 8, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(seed))
+    return Picture(Image.fromarray(pixels.numpy()).resize((48, 36)))
+
+
+def random_batch(texts=TEXTS, images=IMAGES, choices=()):
+    """Each number in `images` is the seed of a picture."""
+    pictures = {seed: random_picture(seed) for seed in images}
+    return Batch.of([pictures[seed] for seed in images], texts, choices)
+
+
+def rank(model, questions, top_k=1, candidates=None):
+    """A network's best answers, with their scores."""
+    return ensemble_of(model).rank(batch_of(questions), top_k, candidates and tuple(candidates))
+
+
+def best(model, questions, candidates=None):
+    return ensemble_of(model).best(batch_of(questions), candidates and tuple(candidates))
+
+
 def losses_of(model, labels=LABELS, progress=0.0):
-    objective = model.objective(ask(model), labels, progress)
-    return {**objective.fixed, **objective.run(None).losses}
+    return model.losses(ask(model), labels, progress)
 
 
 def trainable(model):
