@@ -105,19 +105,21 @@ def _loosely_quoted(lines: Iterator[str], separator: str) -> Iterator[list[str]]
         return taken[-1]
 
     width = 0
-    while True:
-        try:
-            for cells in _quoted(iter(take, ""), separator):
-                if len(taken) > 1 and all(line.count(separator) + 1 == width for line in taken):
+    while line := returned.popleft() if returned else next(lines, ""):
+        cells = line.rstrip("\r\n").split(separator)
+        if '"' in line:
+            taken[:] = [line]
+            try:
+                quoted = next(_quoted(chain([line], iter(take, "")), separator))
+                if len(taken) > 1 and all(text.count(separator) + 1 == width for text in taken):
                     raise csv.Error
-                width = width or len(cells)
-                taken.clear()
-                yield cells
-            return
-        except csv.Error:
-            cells = taken[0].rstrip("\r\n").split(separator)
-            if len(cells) != width:
-                raise
-            yield [cell[1:-1].replace('""', '"') if _WELL_QUOTED.fullmatch(cell) else cell for cell in cells]
-            returned.extendleft(filter(None, reversed(taken[1:])))
-            taken.clear()
+                cells = quoted
+            except csv.Error:
+                if len(cells) != width:
+                    raise
+                cells = [
+                    cell[1:-1].replace('""', '"') if _WELL_QUOTED.fullmatch(cell) else cell for cell in cells
+                ]
+                returned.extendleft(filter(None, reversed(taken[1:])))
+        width = width or len(cells)
+        yield cells

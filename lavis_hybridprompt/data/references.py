@@ -39,7 +39,7 @@ def as_references(value: Any, *, plural: bool) -> References:
     if not entries:
         return (), ()
     kind = type(entries[0])
-    if kind is tuple and all(type(entry) is tuple for entry in entries):
+    if kind is tuple and set(map(type, entries)) == {tuple}:
         return _in_objects(list(map(dict, entries)))
     if kind is list and all(map(_is_weighted_pair, entries)):
         return _weighted(entries)
