@@ -4,7 +4,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from lavis_hybridprompt.api.files import Data, PathLike, check_predictions_output, refuse_inputs
+from lavis_hybridprompt.data.answers import checked_answers
 from lavis_hybridprompt.data.cells import MAX_QUESTION_CHARS, as_prose
+from lavis_hybridprompt.data.choices import as_choices
 from lavis_hybridprompt.data.predictions import check_submission, check_writable
 from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.errors import InputError
@@ -26,6 +28,19 @@ def checked_questions(questions: Sequence[str]) -> list[str]:
 def check_top_k(top_k: int) -> None:
     if not 1 <= top_k <= MAX_TOP_K:
         raise InputError(f"top-k must be between 1 and {MAX_TOP_K}, not {top_k}.")
+
+
+def check_min_score(min_score: float | None) -> None:
+    if min_score is not None and not 0 <= min_score <= 1:
+        raise InputError(f"min-score must be between 0 and 1, not {min_score}.")
+
+
+def checked_choices(choices: str | Iterable[str] | None) -> tuple[str, ...]:
+    """A list, or one text as a `choices` cell would hold it, such as red|blue. None leaves answers open."""
+    if choices is None:
+        return ()
+    listed = filter(None, as_choices(choices)) if isinstance(choices, str) else choices
+    return tuple(checked_answers(listed, "choices"))
 
 
 def check_labelled(splits: Iterable[PathLike | Data | None], options: Sequence[str]) -> None:

@@ -62,8 +62,21 @@ def train_py():
 
 
 @pytest.fixture(scope="session")
+def tiny_smolvlm(tmp_path_factory):
+    from tiny_smolvlm import write_tiny_smolvlm
+
+    return write_tiny_smolvlm(tmp_path_factory.mktemp("smolvlm"))
+
+
+@pytest.fixture(scope="session")
 def on_blip(tiny_blip):
     return [f"model.weights={tiny_blip}", "model.precision=float32", "run.max_epoch=1", "run.device=cpu"]
+
+
+@pytest.fixture(scope="session")
+def on_both(on_blip, tiny_smolvlm):
+    """For the ensemble, which `train` makes by default."""
+    return [*on_blip, f"model.smolvlm_weights={tiny_smolvlm}"]
 
 
 @pytest.fixture(scope="session")
@@ -77,7 +90,16 @@ def blip_run(hybridprompt, on_blip, squares, tmp_path_factory):
     """HybridPrompt after three epochs, with a snapshot of each. Tests must not change it."""
     run = tmp_path_factory.mktemp("blip_run")
     data = [squares / "train.json", "--val", squares / "val.json"]
-    hybridprompt("train", *data, "-o", run, *on_blip, "run.max_epoch=3", "run.keep_snapshots=3")
+    settings = ["model.arch=hybrid_prompt", "run.max_epoch=3", "run.keep_snapshots=3"]
+    hybridprompt("train", *data, "-o", run, *on_blip, *settings)
+    return run
+
+
+@pytest.fixture(scope="session")
+def ensemble_run(hybridprompt, on_both, squares, tmp_path_factory):
+    """The default model. Tests must not change it."""
+    run = tmp_path_factory.mktemp("ensemble_run")
+    hybridprompt("train", squares / "train.json", "--val", squares / "val.json", "-o", run, *on_both)
     return run
 
 
@@ -104,13 +126,14 @@ def write_rows(tmp_path):
 
 
 @pytest.fixture
-def tiny_defaults(monkeypatch, tiny_blip, tiny_bert, tiny_detector):
+def tiny_defaults(monkeypatch, tiny_blip, tiny_smolvlm, tiny_bert, tiny_detector):
     """The default weights' names lead to tiny ones, and no other name reaches the hub."""
     from lavis_hybridprompt.nn.checkpoint import Checkpoint
 
     find = Checkpoint.find
     tiny = {
         "Salesforce/blip-vqa-base": tiny_blip,
+        "HuggingFaceTB/SmolVLM-500M-Instruct": tiny_smolvlm,
         "bert-base-uncased": tiny_bert,
         "facebook/detr-resnet-50": tiny_detector,
     }
