@@ -364,6 +364,8 @@ class RunSettings(Settings):
     adversarial: AdversarialSettings = Field(default_factory=AdversarialSettings)
     validate_every: PositiveInt = 1
     """In epochs. The last is always validated."""
+    validation_questions: PositiveInt | None = 10_000
+    """While training, a larger val is sampled down to this. The best model then answers all of it."""
     keep_snapshots: NonNegativeInt = 0
     """How many of the latest epochs to keep for averaging."""
 

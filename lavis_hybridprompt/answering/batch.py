@@ -31,12 +31,12 @@ class Picture:
         return encoder.preprocessing(load_image(self.image))
 
     def keep(self, encoder: ImageEncoder, visual: Visual) -> None:
-        if encoder.identity:
+        if not encoder.training:
             self._ready[_key(encoder)] = visual
 
 
 def _key(encoder: ImageEncoder) -> object:
-    return encoder.identity or encoder.preprocessing
+    return encoder.identity or (encoder, encoder.training)
 
 
 def encode(pictures: Sequence[Picture], encoder: ImageEncoder, device: torch.device) -> list[Visual]:

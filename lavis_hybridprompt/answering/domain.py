@@ -13,7 +13,7 @@ from lavis_hybridprompt.text import answer_key
 
 _MOST_IMAGES = 1024
 _QUANTILE = 0.05
-_SLACK = 1.25
+_SLACK = 1.3
 """A familiar image may be this much further from its nearest training image than nearly all of those are."""
 _FEWEST_IMAGES = 3
 
@@ -57,4 +57,5 @@ def text_key(text: str) -> int:
 
 
 def _unit(images: Tensor) -> Tensor:
-    return F.normalize(F.normalize(images.float(), dim=2).flatten(1), dim=1)
+    """The class token tells domains apart best."""
+    return F.normalize(images[:, 0].float(), dim=1)

@@ -166,7 +166,8 @@ class Ensemble(nn.Module):
     @staticmethod
     def ranked(pools: Sequence[Pool], mix: Mix) -> list[list[Answer]]:
         unfamiliar = [pool for pool in pools if not pool.familiar]
-        plain = Mix(FALLBACK.weights, 0.0 if any(pool.kind == "open" for pool in unfamiliar) else CERTAIN)
+        alone = {term: 1.0 for pool in unfamiliar for term in pool.decoders}
+        plain = Mix(alone, 0.0 if any(pool.kind == "open" for pool in unfamiliar) else CERTAIN)
         fallbacks = iter(plain.rank(unfamiliar) if unfamiliar else ())
         return [
             row if pool.familiar else next(fallbacks)
@@ -185,16 +186,20 @@ class Ensemble(nn.Module):
         """Each question's candidates and their scores. Questions for the same experts are read together."""
         parts = [self.readable(text) for text in batch.texts]
         groups = defaultdict(list)
+        readers = self.readers
         for row, familiar in enumerate(self._familiar(batch)):
-            # The pretrained model also steps in where no tuned one can read the question.
-            tuned = len(parts[row]) > 1 or bool(self.mix.weights.get(PRETRAINED))
-            familiar = (familiar and tuned) or PRETRAINED not in parts[row]
-            names = tuple(parts[row]) if familiar else (PRETRAINED,)
-            groups[familiar, names, bool(batch.choices and batch.choices[row])].append(row)
+            names = tuple(parts[row])
+            voting = any(
+                name in readers and (name != PRETRAINED or self.mix.weights.get(name)) for name in names
+            )
+            familiar = voting and (familiar or PRETRAINED not in names)
+            groups[
+                familiar, names if familiar else names[:1], bool(batch.choices and batch.choices[row])
+            ].append(row)
         pools: dict[int, Pool] = {}
         for (familiar, names, _), rows in groups.items():
             texts = {name: [parts[row][name] for row in rows] for name in names}
-            mix = self.mix if familiar else FALLBACK
+            mix = self.mix if familiar else Mix({self._decoder_terms[names[0]]: 1.0})
             found = self._group_pools(batch.select(rows), texts, mix, wanted, candidates, only_best)
             for row, pool in zip(rows, found, strict=True):
                 pool.familiar, pools[row] = familiar, pool
@@ -202,8 +207,10 @@ class Ensemble(nn.Module):
 
     def readable(self, text: str) -> dict[str, str]:
         """What each reader takes of a question. One that can take nothing abstains."""
-        parts = {name: readable_part(text, reader.can_read) for name, reader in self.readers.items()}
-        taken = {name: part for name, part in parts.items() if part is not None}
+        taken: dict[str, str] = {}
+        for readers in (self.readers, self.networks):  # a network outside the mix is the last resort
+            parts = {} if taken else {name: readable_part(text, r.can_read) for name, r in readers.items()}
+            taken |= {name: part for name, part in parts.items() if part is not None}
         if not taken:
             raise InputError(
                 f"This model cannot read the question '{text:.60}': it is in an unknown script, or too long "
@@ -213,11 +220,17 @@ class Ensemble(nn.Module):
             _warn_of_shortening()
         return taken
 
+    @property
+    def _decoder_terms(self) -> dict[str, str]:
+        tuned = {
+            name: network.decoder_term for name, network in self.networks.items() if network.decoder_term
+        }
+        return {PRETRAINED: PRETRAINED, **tuned}
+
     def _familiar(self, batch: Batch) -> list[bool]:
         if not (self.domain and self.pretrained):
             return [True] * len(batch.texts)
-        visuals = batch.seen_by(self.pretrained.vision, self.device, batch.texts).visuals
-        images = image_features(visuals).cpu()[list(batch.images)]
+        images = image_features(batch.seen_by(self.pretrained.vision, self.device, batch.texts)).cpu()
         return self.domain.holds(images, list(map(without_instructions, batch.texts)))
 
     def _group_pools(
@@ -229,11 +242,10 @@ class Ensemble(nn.Module):
         candidates: tuple[str, ...] | None,
         only_best: bool,
     ) -> list[Pool]:
-        readers = self.readers
+        readers = {**self.readers, **self.networks}
         questions = {name: batch.seen_by(readers[name].vision, self.device, texts[name]) for name in texts}
-        decoders = {name: network.decoder_term for name, network in self.networks.items()}
-        decoders = {name: term for name, term in {PRETRAINED: PRETRAINED, **decoders}.items() if term}
-        abstaining = [term for name, term in decoders.items() if mix.weights.get(term) and name not in texts]
+        voting = {name: term for name, term in self._decoder_terms.items() if mix.weights.get(term)}
+        abstaining = [term for name, term in voting.items() if name not in texts]
         known = self.vocabulary.answers[: self.taught] if self.is_open else self.vocabulary.answers
         panel = Panel(self._terms(questions, mix), mix.weights, len(batch.texts), known, abstaining)
 

@@ -34,7 +34,7 @@ class Pool:
     size: int
     """How many of the answers compete. Any further ones only fill a long ranking."""
     familiar: bool = True
-    """False where the pretrained model answered alone."""
+    """False where the mix does not apply, and one decoder, as a rule the pretrained one, answered alone."""
 
     def totals(self, weights: Mapping[str, float]) -> np.ndarray:
         return sum((weights.get(term, 0) * v for term, v in self.scores.items()), np.zeros(len(self.answers)))

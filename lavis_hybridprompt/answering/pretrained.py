@@ -1,6 +1,7 @@
 """BLIP as it was before any training: the probe reads its states, and it answers what is unfamiliar."""
 
 import copy
+import math
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -8,12 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from lavis_hybridprompt.backbones.base import Backbone, TextInput
-from lavis_hybridprompt.backbones.images import ImageEncoder, Visual
+from lavis_hybridprompt.backbones.images import ImageEncoder
 from lavis_hybridprompt.config import ModelSettings
 from lavis_hybridprompt.models.batch import DecoderScores, Questions
 from lavis_hybridprompt.models.network import can_read
 from lavis_hybridprompt.nn.linear import set_precision
 
+IMAGE_FEATURES = 4
 _FIRST_STATE = 2
 _STATES_PER_CHUNK = 256
 
@@ -61,14 +63,23 @@ class States:
 
     @cached_property
     def features(self) -> Tensor:
-        """Each question's mean word vector, its mean state and the decoder's first state, [B, 3, D]."""
+        """[B, 7, D]: the mean word vector, the mean state, the decoder's first state, and `image_features`."""
+        questions = self._questions
         first = self.scores.decoding.states([(row, ()) for row in range(len(self._states))])
         means = torch.stack([states.mean(0) for states in self._states])
-        return torch.stack([self._backbone.embed_words(self._questions.texts), means, first], 1)
+        of_text = torch.stack([self._backbone.embed_words(questions.texts), means, first], 1)
+        return torch.cat([of_text, image_features(questions)], 1)
 
 
-def image_features(visuals: Sequence[Visual]) -> Tensor:
-    """Each image's class token and mean patch, [N, 2, D]."""
-    return torch.stack(
-        [torch.stack([v.features[0].float(), v.features[1:].float().mean(0)]) for v in visuals]
-    )
+def image_features(questions: Questions) -> Tensor:
+    """[B, 4, D]: the class token, and the mean patch of the whole image, its middle third and sixth.
+
+    A small subject in the middle, such as a cell, is lost in the mean of the whole.
+    """
+    features = torch.stack([visual.features for visual in questions.visuals]).float()
+    side = math.isqrt(features.shape[1] - 1)
+    grid = features[:, 1:].unflatten(1, (side, side))
+    margins = (min((side - 1) // 2, round(side * (1 - 1 / part) / 2)) for part in (1, 3, 6))
+    means = [grid[:, margin : side - margin, margin : side - margin].mean((1, 2)) for margin in margins]
+    pooled = torch.stack([features[:, 0], *means], 1)
+    return torch.stack([pooled[image] for image in questions.images])

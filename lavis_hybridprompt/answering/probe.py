@@ -16,9 +16,11 @@ PRIOR_WEIGHT = 0.6
 """Of the frozen model's log-probabilities, which are too confident in a new domain."""
 
 _LANDMARKS = 1024
-_SHARPNESS = 2.0
+_OF_TEXT = 3
+"""The first features depend on the question; any others are the image's."""
+_SHARPNESS, _WORDS_SHARPNESS = 2.0, 4.0
 _SCALE_FLOOR = 0.3
-_DECAY = 0.1
+_DECAY = 0.05
 _SMALLEST_EIGENVALUE = 1e-3
 _ITERATIONS = 40
 
@@ -76,7 +78,7 @@ class Probe:
         )
 
     def likeness(self, features: Tensor) -> Tensor:
-        """To each landmark, from 0 to 1: [B, L]."""
+        """To each landmark, [B, L]."""
         shared = features[:, : len(self.centre)]
         return _likeness(_on_sphere(shared, self.centre, self.scale), self._anchors)
 
@@ -92,9 +94,15 @@ class Probe:
 
 def _on_sphere(features: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
     """Each kind of feature gets the same weight."""
-    return F.normalize((features.float() - centre) / scale, dim=2).flatten(1) / len(centre) ** 0.5
+    return F.normalize((features.float() - centre) / scale, dim=2)
 
 
 def _likeness(points: Tensor, anchors: Tensor) -> Tensor:
-    """A Gaussian kernel."""
-    return torch.exp(_SHARPNESS * (points @ anchors.T - 1))
+    """A Gaussian kernel on the states, plus a linear one on the images of questions in the same words."""
+
+    def cosine(kinds: slice) -> Tensor:
+        ours, theirs = points[:, kinds], anchors[:, kinds]
+        return ours.flatten(1) @ theirs.flatten(1).T / max(1, ours.shape[1])
+
+    same_words = torch.exp(_WORDS_SHARPNESS * (cosine(slice(1)) - 1))
+    return torch.exp(_SHARPNESS * (cosine(slice(_OF_TEXT)) - 1)) + same_words * cosine(slice(_OF_TEXT, None))

@@ -9,8 +9,8 @@ import torch
 from lavis_hybridprompt.answering.batch import Batch
 from lavis_hybridprompt.answering.domain import Domain, text_key
 from lavis_hybridprompt.answering.ensemble import PROBE
-from lavis_hybridprompt.answering.pretrained import Pretrained, States, image_features
-from lavis_hybridprompt.answering.probe import Probe
+from lavis_hybridprompt.answering.pretrained import IMAGE_FEATURES, Pretrained, States, image_features
+from lavis_hybridprompt.answering.probe import PRIOR_WEIGHT, Probe
 from lavis_hybridprompt.config import MOST_TILES
 from lavis_hybridprompt.data.batching import distinct_images
 from lavis_hybridprompt.data.records import Record
@@ -40,53 +40,68 @@ class FrozenExperts:
     def __init__(self, job: Job, pretrained: Pretrained) -> None:
         self._job, self._pretrained = job, pretrained
         self._earlier_probe, self._earlier_domain = job.model.probe, job.model.domain
-        self._read: dict[Record, tuple[np.ndarray, np.ndarray]] = {}
+        self._features: dict[Record, np.ndarray] = {}
 
-    def fit(self, records: Sequence[Record]) -> None:
+    def fit(self, *parts: Sequence[Record]) -> None:
+        """Each part is read in batches of its own, so that a resumed run rounds as an unbroken one does."""
         job, model = self._job, self._job.model
-        most = min(_PROBE_QUESTIONS, _PROBE_SCORES // max(1, len(model.vocabulary.answers)))
-        rows = take_shots(records, min(len(records), most), job.run.seed)
-        rows = [row for row in rows if readable_part(row.question, self._pretrained.can_read)]
+        rows = [row for part in parts for row in self._read(part)]
         if not rows:
             return
-        unread = [row for row in rows if row not in self._read]
-        found = job.collect(unread, "Fitting the probe", [self._pretrained.vision], self._features)
-        self._read.update(zip(unread, found, strict=True))
-        images, features = (
-            torch.from_numpy(np.stack(part)) for part in zip(*map(self._read.get, rows), strict=True)
-        )
-        firsts = list({job.data.digests[row.image]: place for place, row in enumerate(rows)}.values())
+        features = torch.from_numpy(np.stack([self._features[row] for row in rows]))
         if self._earlier_domain or not job.recipe.checkpoint:  # else the checkpoint's own domain is unknown
+            firsts = list({job.data.digests[row.image]: place for place, row in enumerate(rows)}.values())
             questions = [without_instructions(row.question) for row in rows]
-            model.domain = Domain.fit(images[firsts], questions, self._earlier_domain)
+            model.domain = Domain.fit(features[firsts, -IMAGE_FEATURES:], questions, self._earlier_domain)
         if PROBE in model.experts and model.vocabulary.answers:
             model.probe = from_main(lambda: self._fit_probe(rows, features))
 
-    def _features(self, batch: Batch, _: list[int]) -> list[tuple[np.ndarray, np.ndarray]]:
-        """As arrays, of which a row is sent to the other processes without its whole batch."""
-        texts = [str(readable_part(text, self._pretrained.can_read)) for text in batch.texts]
-        questions = batch.seen_by(self._pretrained.vision, self._job.device, texts)
-        images = image_features(questions.visuals).cpu()[list(batch.images)]
-        features = (
-            States(self._pretrained, questions).features if PROBE in self._job.model.experts else images
-        )
-        return list(zip(images.numpy(), features.cpu().numpy(), strict=True))
+    def _read(self, records: Sequence[Record]) -> list[Record]:
+        job, pretrained = self._job, self._pretrained
+        most = min(_PROBE_QUESTIONS, _PROBE_SCORES // max(1, len(job.model.vocabulary.answers)))
+        rows = take_shots(records, min(len(records), most), job.run.seed)
+        rows = [row for row in rows if readable_part(row.question, pretrained.can_read)]
+
+        def features(batch: Batch, _: list[int]) -> np.ndarray:
+            """As an array, of which a row is sent to the other processes without its whole batch."""
+            texts = [str(readable_part(text, pretrained.can_read)) for text in batch.texts]
+            questions = batch.seen_by(pretrained.vision, job.device, texts)
+            has_probe = PROBE in job.model.experts
+            return (
+                (States(pretrained, questions).features if has_probe else image_features(questions))
+                .cpu()
+                .numpy()
+            )
+
+        unread = [row for row in rows if row not in self._features]
+        found = job.collect(unread, "Fitting the probe", [pretrained.vision], features)
+        self._features.update(zip(unread, found, strict=True))
+        return rows
 
     def _fit_probe(self, rows: Sequence[Record], features: torch.Tensor) -> Probe:
         job, vocabulary = self._job, self._job.model.vocabulary
         keys = torch.tensor([row_key(job.data.digests[row.image], row.question) for row in rows])
         scores = vocabulary.soft_scores(job.labels(rows, range(len(rows))))
         if old := self._earlier_probe:  # it recalls the rows that are not at hand
-            recalled = (old.labels >= 0) & ~torch.isin(old.keys, keys)
-            if recalled.any():
-                answers = torch.nn.functional.one_hot(old.labels[recalled], len(vocabulary.answers))
-                features = torch.cat([features, old.landmarks[recalled].float()])
-                keys, scores = torch.cat([keys, old.keys[recalled]]), torch.cat([scores, answers])
-        with torch.no_grad():
-            prior = self._pretrained.first_tokens(features.to(job.device), vocabulary.answers).cpu()
-        # An answer that only held-out rows give must not compete yet.
-        prior[:, job.model.taught :] = -1e4
-        return Probe.fit(features, keys, prior, scores)
+            recalled = ~torch.isin(old.keys, keys)
+            # Where a landmark's answer was not stored, the old probe's own answer stands for it.
+            guesses = PRIOR_WEIGHT * self._prior(old.landmarks) + old.corrections(
+                old.landmarks, scores.shape[1]
+            )
+            labels = torch.where(old.labels < 0, guesses.argmax(1), old.labels)[recalled]
+            # Nor had an earlier format's the image's features. At their mean, they count for nothing.
+            landmarks = features.mean(0).repeat(len(labels), 1, 1)
+            landmarks[:, : old.landmarks.shape[1]] = old.landmarks[recalled]
+            features, keys = torch.cat([features, landmarks]), torch.cat([keys, old.keys[recalled]])
+            scores = torch.cat([scores, torch.nn.functional.one_hot(labels, scores.shape[1])])
+        return Probe.fit(features, keys, self._prior(features), scores)
+
+    @torch.no_grad()
+    def _prior(self, features: torch.Tensor) -> torch.Tensor:
+        model = self._job.model
+        prior = self._pretrained.first_tokens(features.to(model.device), model.vocabulary.answers).cpu()
+        prior[:, model.taught :] = -1e4  # an answer that only held-out rows give must not compete yet
+        return prior
 
 
 def choose_tiles(job: Job, smolvlm: SmolVLM, records: Sequence[Record]) -> int:

@@ -108,15 +108,15 @@ class Trainer:
                 self.job.log({"event": "tiles", "step": 0, "tiles": tiles})
             smolvlm.set_tiles(tiles)
 
-    def _fit_frozen(self, rows: Sequence[Record]) -> None:
-        started, model = time.monotonic(), self.model
+    def _fit_frozen(self, *parts: Sequence[Record]) -> None:
+        started, model, rows = time.monotonic(), self.model, [row for part in parts for row in part]
         places = map(model.vocabulary.place, collect_answers(rows, len(model.vocabulary.answers) + len(rows)))
         seen = max((place + 1 for place in places if place is not None), default=0)
         start = self.job.recipe.checkpoint
         earlier = len(start.vocabulary.answers) if start else 0
         model.taught = len(model.vocabulary.answers) if model.vocabulary.closed else max(seen, earlier)
         if self.frozen:
-            self.frozen.fit(rows)
+            self.frozen.fit(*parts)
         self.steps.seconds += time.monotonic() - started
 
     def _train_epoch(self, epoch: Epoch, rows: Sequence[Record], networks: Sequence[str]) -> None:
@@ -226,7 +226,9 @@ class Trainer:
         if is_main():
             rows = take_shots(learnt, min(len(learnt), _ROWS_KEPT), self.run.seed)
             self.folder.save_rows(rows, self.job.data.digests)
-            results.write_page(self.job, "best" if best["step"] else "before", self.train_rows)
+        page = from_main(
+            lambda: results.write_page(self.job, "best" if best["step"] else "before", self.train_rows)
+        )
         own = (
             "event",
             "step",
@@ -240,6 +242,8 @@ class Trainer:
         )
         return {
             **{key: value for key, value in best.items() if key not in own},
+            **(page or {}),
+            "interval_before": before["interval"],
             "accuracy_before": before["accuracy"],
             "accuracy_last": self.history[last.steps.stop]["accuracy"],
             "best_epoch": best["epoch"],
@@ -263,6 +267,6 @@ class Trainer:
             networks = [name for name in self.model.networks if name in self._in_mix(self.model.mix)]
             closing = Epoch(last.number + 1, steps, steps, 1, last.adversarial, passes, _CLOSING_PEAK)
             self._train_epoch(closing, rows, networks)
-        self._fit_frozen([*self.train_rows, *self.held_out])
+        self._fit_frozen(self.train_rows, self.held_out)
         if is_main():
             save_model(self.model, self.folder.best)

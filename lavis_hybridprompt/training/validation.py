@@ -10,8 +10,7 @@ from lavis_hybridprompt.answering.mix import Answer, Mix
 from lavis_hybridprompt.answering.pools import Pool
 from lavis_hybridprompt.data.batching import distinct_images
 from lavis_hybridprompt.data.records import Record
-from lavis_hybridprompt.metrics import choose_metric
-from lavis_hybridprompt.metrics.scoring import question_scores
+from lavis_hybridprompt.metrics import choose_metric, score_answer
 from lavis_hybridprompt.models.network import Network
 from lavis_hybridprompt.training.job import Job
 from lavis_hybridprompt.training.processes import from_main
@@ -58,7 +57,7 @@ def fit_mix(job: Job, records: Sequence[Record], experts: Sequence[str], needed:
     )
     metric = choose_metric(records, job.run.metric)
     right = [
-        question_scores([record] * len(pool.answers), pool.answers, metric)
+        [score_answer(record, answer, metric) for answer in pool.answers]
         for record, pool in zip(records, pools, strict=True)
     ]
     images = distinct_images(records)[1]
