@@ -63,7 +63,7 @@ class States:
 
     @cached_property
     def features(self) -> Tensor:
-        """[B, 7, D]: the mean word vector and state, the decoder's first state, and `image_features`."""
+        """[B, 7, D]: the mean word vector, the mean state, the decoder's first state, and `image_features`."""
         questions = self._questions
         first = self.scores.decoding.states([(row, ()) for row in range(len(self._states))])
         means = torch.stack([states.mean(0) for states in self._states])

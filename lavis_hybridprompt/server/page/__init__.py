@@ -1,0 +1,1 @@
+"""The page at /, which loads nothing but these files."""
