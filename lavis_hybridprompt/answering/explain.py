@@ -1,88 +1,186 @@
-"""What HybridPrompt did with one question, as data for the explain page."""
+"""What a model did with one question, as data for the explain page."""
 
-from collections import defaultdict
-from itertools import product
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import compress, islice, product
 
+import numpy as np
 import torch
 from PIL import Image
+from scipy.special import softmax
 from torch import Tensor
 
-from lavis_hybridprompt.backbones.images import Visual
-from lavis_hybridprompt.models.batch import Questions
-from lavis_hybridprompt.models.hybrid_prompt import HybridPrompt
+from lavis_hybridprompt.answering import verification
+from lavis_hybridprompt.answering.batch import Batch, Picture
+from lavis_hybridprompt.answering.ensemble import FALLBACK, PRETRAINED, PROBE, Ensemble
+from lavis_hybridprompt.answering.mix import OUTSIDE
+from lavis_hybridprompt.answering.pools import Pool
+from lavis_hybridprompt.answering.pretrained import States
+from lavis_hybridprompt.errors import InputError
+from lavis_hybridprompt.models.hybrid_prompt import HybridPrompt, slot_states
 from lavis_hybridprompt.prompts.cloze import to_cloze
-from lavis_hybridprompt.prompts.topics import Topics
-from lavis_hybridprompt.reports.explanation import AttentionView, Explanation, RankedAnswer
+from lavis_hybridprompt.reports.explanation import (
+    AttentionView,
+    Candidate,
+    ExpertView,
+    Explanation,
+    Neighbour,
+    RankedAnswer,
+    TemplateView,
+    TrainingRow,
+)
 
-_SHOWN, _POOL_WITHOUT_HEADS = 5, 30
-_UNTRAINED = "This model is untrained: it answers as BLIP does, and the template does not affect the answer."
-_NO_TEMPLATE = "This model was trained without the template, which therefore does not affect the answer."
-_FROM_BEST = "The topics and the distribution are those of its {} best answers."
+Recall = Callable[[int], TrainingRow | None]
+"""Finds a training row by its key in the probe."""
+
+_ANSWERS, _NEIGHBOURS = 5, 4
+_TITLES = {
+    PRETRAINED: "Pretrained BLIP",
+    "blip": "BLIP",
+    "smolvlm": "SmolVLM",
+    "decoder": "BLIP's decoder",
+    "amc": "Answer head",
+    "afv": "Verification head",
+    PROBE: "Probe",
+    verification.TERM: "Cloze verification",
+    OUTSIDE: "Outside the training answers",
+}
+_UNTRAINED = "This model is untrained: it answers as its pretrained weights do."
+_UNFAMILIAR = (
+    "The pretrained model answered alone, because this image and question are unlike the training rows."
+)
+_UNREADABLE = "The pretrained model answered alone, because no trained expert can read this question."
 
 
 @torch.no_grad()
 def explain(
-    model: HybridPrompt, image: Image.Image, visual: Visual, question: str, candidates: list[str] | None
+    model: Ensemble,
+    image: Image.Image,
+    picture: Picture,
+    question: str,
+    candidates: tuple[str, ...] | None = None,
+    recall: Recall = lambda _: None,
 ) -> Explanation:
-    questions, vocabulary = Questions([visual], [0], [question]), model.vocabulary
-
-    def with_topic(answer: str, score: float) -> RankedAnswer:
-        place = vocabulary.place(answer)
-        topic = Topics.builtin().label(question, answer) if place is None else vocabulary.answer_topics[place]
-        return RankedAnswer(answer, score, topic)
-
-    best = [
-        with_topic(*a)
-        for a in model.rank(questions, _SHOWN if model.amc else _POOL_WITHOUT_HEADS, candidates)[0]
-    ]
-    topics: dict[str, float] = defaultdict(float)
-    if not model.amc:
-        for answer in best:
-            topics[str(answer.topic)] += answer.score / sum(other.score for other in best)
-    elif model.atc:
-        topics.update(
-            zip(
-                vocabulary.library.topics,
-                model.classify_topics(questions)[0].softmax(0).tolist(),
-                strict=True,
-            )
+    """`image` is shown, and `picture` is the same as the model sees it."""
+    if not (model.has_decoder or "hybrid_prompt" in model.networks):
+        raise InputError(
+            f"explain shows a decoder's answers or a template, and {model.settings.arch} has none."
         )
-    known = [topic for topic in topics if topic in vocabulary.library.samples]  # a new answer's may not be
-    filling = vocabulary.library.fixed(max(known, key=topics.__getitem__)) if known else None
+    batch, parts = Batch.of([picture], [question]), model.readable(question)
+    (pool,) = model.pools(batch, _ANSWERS, candidates)
+    answers = model.ranked([pool], model.mix)[0][:_ANSWERS]
 
-    templates = model.fill(questions, [[filling]])
-    hidden = model.read(questions, templates, record=True)
-    distribution = best
-    if model.amc:
-        shares = model.head_scores(hidden, templates)[0, 0].exp().tolist()
-        distribution = [with_topic(*pair) for pair in zip(vocabulary.answers, shares, strict=True)]
+    notes = [f"It read only this: {text}" for text in dict.fromkeys(parts.values()) if text != question]
+    if not pool.familiar:
+        notes.append(_UNREADABLE if len(parts) < len(model.readers) and len(parts) == 1 else _UNFAMILIAR)
+    elif not model.vocabulary.answers or model.mix == FALLBACK:
+        notes.append(_UNTRAINED)
+    network, template = model.networks.get("hybrid_prompt"), None
+    if (
+        isinstance(network, HybridPrompt)
+        and network.reads_template
+        and pool.familiar
+        and "hybrid_prompt" in parts
+    ):
+        template = _template_view(model, network, batch, parts["hybrid_prompt"], candidates)
+    return Explanation(
+        image=image,
+        question=question,
+        answers=list(answers),
+        experts=list(_expert_views(model, pool, parts, answers[0].answer)),
+        neighbours=list(islice(_neighbours(model, batch, parts.get(PRETRAINED), recall), _NEIGHBOURS)),
+        template=template,
+        notes=notes,
+    )
+
+
+def _expert_views(model: Ensemble, pool: Pool, parts: dict[str, str], best: str) -> Iterator[ExpertView]:
+    silent = {term for name, n in model.networks.items() if name not in parts for term in n.start_weights}
+    weights = (model.mix if pool.familiar else FALLBACK).weights
+    for term in sorted(filter(weights.get, weights), key=lambda term: (term == OUTSIDE, -weights[term])):
+        title, weight, scores = _TITLES.get(term, term), weights[term], pool.scores.get(term)
+        if scores is None or term in silent:
+            yield ExpertView(title, weight, [], "It cannot read this question, and abstained.")
+        elif term == OUTSIDE:
+            outside = ", ".join(islice(compress(pool.answers, scores), _ANSWERS)) or "no candidate"
+            yield ExpertView(
+                title, weight, [], f"This is added to answers that no training row gives: {outside}."
+            )
+        else:
+            own = list(map(Candidate, pool.answers, scores.tolist(), softmax(scores).tolist()))
+            ranked = [own[place] for place in np.argsort(-scores, kind="stable")]
+            shown = [entry for rank, entry in enumerate(ranked) if rank < _ANSWERS or entry.answer == best]
+            yield ExpertView(title, weight, shown)
+
+
+def _neighbours(model: Ensemble, batch: Batch, text: str | None, recall: Recall) -> Iterator[Neighbour]:
+    probe, pretrained = model.probe, model.pretrained
+    if not (probe and pretrained and text):
+        return
+    features = States(pretrained, batch.seen_by(pretrained.vision, model.device, [text])).features
+    likeness = probe.likeness(features.cpu())[0]
+    for place in likeness.argsort(descending=True).tolist():
+        row, label = recall(int(probe.keys[place])), int(probe.labels[place])
+        if row or label >= 0:
+            yield Neighbour(float(likeness[place]), row or TrainingRow(model.vocabulary.answers[label]))
+
+
+def _template_view(
+    model: Ensemble, network: HybridPrompt, batch: Batch, text: str, candidates: tuple[str, ...] | None
+) -> TemplateView:
+    questions, vocabulary = batch.seen_by(network.vision, model.device, [text]), network.vocabulary
+    topics = {}
+    if network.atc:
+        shares = network.classify_topics(questions)[0].softmax(0).tolist()
+        topics = dict(zip(vocabulary.library.topics, shares, strict=True))
+    (filling,) = network.predicted_fillings(questions)
+    templates = network.fill(questions, [[filling]])
+    hidden = network.read(questions, templates, record=True)
+    distribution = []
+    if network.amc:
+        shares = network.amc(slot_states(hidden, templates)[1])[0].softmax(0).tolist()
+        distribution = list(map(RankedAnswer, vocabulary.answers, shares, vocabulary.answer_topics))
 
     assert hidden.attention is not None
     template = templates[0][0]
-    tokens, own = model.prompts.tokens(template.ids), slice(-len(template.ids), None)
+    tokens, own = network.prompts.tokens(template.ids), slice(-len(template.ids), None)
     words, regions = hidden.attention[0][own, own], hidden.attention[1][own]
     views = [AttentionView("From [ANS]", words[template.ans].tolist(), regions[template.ans].tolist())]
     if soft := [place for place, token in enumerate(tokens) if token.startswith("[SOFT")]:
         title = "To the soft prompts from each word, and from them to the image"
         views.append(AttentionView(title, words[:, soft].sum(1).tolist(), regions[soft].mean(0).tolist()))
 
-    cloze, unread = to_cloze(question), _UNTRAINED if model.settings.template else _NO_TEMPLATE
-    return Explanation(
-        image=image,
-        question=question,
+    without = None
+    if network.gate is not None:
+        with _template_left_out(model, network.gate):
+            (without,) = model.best(batch, candidates)
+    cloze = to_cloze(text)
+    return TemplateView(
         cloze=cloze.text,
         rule=cloze.rule,
-        template=" ".join(str(piece) for piece in model.prompts.pieces(question, filling) if piece),
-        answers=best[:_SHOWN],
-        topics=dict(topics),
+        text=" ".join(str(piece) for piece in network.prompts.pieces(text, filling) if piece),
+        answer_without=without,
+        topics=topics,
         filled_topic=filling.topic if filling else None,
         distribution=distribution,
         tokens=tokens,
-        boxes=_boxes(visual.boxes, regions.shape[1]),
+        boxes=_boxes(questions.visuals[0].boxes, regions.shape[1]),
         attention=views,
         token_attention=words.tolist(),
-        notes=[] if model.amc else [f"{unread} {_FROM_BEST.format(len(best))}"],
     )
+
+
+@contextmanager
+def _template_left_out(model: Ensemble, gate: Tensor) -> Iterator[None]:
+    """The template reaches an answer through the two heads, and through the decoder's gate."""
+    mix, opening = model.mix, gate.clone()
+    model.mix = mix.without(["amc", "afv"])
+    gate.zero_()
+    try:
+        yield
+    finally:
+        model.mix = mix
+        gate.copy_(opening)
 
 
 def _boxes(corners: Tensor | None, count: int) -> list[tuple[float, float, float, float]]:

@@ -4,10 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from lavis_hybridprompt.answering.ensemble import Ensemble
 from lavis_hybridprompt.api.answerer import Answerer
-from lavis_hybridprompt.api.files import Data, PathLike
+from lavis_hybridprompt.api.evaluation import check_evaluation
+from lavis_hybridprompt.api.extras import require_plugin_for
+from lavis_hybridprompt.api.files import Data, DataLike, PathLike
+from lavis_hybridprompt.config import model_settings
 from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.store.answering import choose_device
+from lavis_hybridprompt.nn.device import choose_device
 from lavis_hybridprompt.store.averaging import average_tensors, last_snapshots
 from lavis_hybridprompt.store.model_folder import StoredModel, check_unused, write_model
 
@@ -17,7 +21,8 @@ def average(
     output: PathLike,
     *,
     last: int | Sequence[int] = (),
-    val: PathLike | Data | None = None,
+    val: DataLike | None = None,
+    metric: str | None = None,
     regions: PathLike | None = None,
 ) -> list[dict[str, Any]]:
     """Average the named models, or the `last` epochs of one run, into the new model folder `output`.
@@ -39,10 +44,14 @@ def average(
 
     rows: list[dict[str, Any]] = [{"models": len(group)} for group in groups]
     if val is not None:
-        model = groups[0][0].build().to(choose_device("auto"))
+        val, first = Data.of(val), groups[0][0]
+        check_evaluation(val, metric)
+        require_plugin_for(first.settings["arch"])
+        # With all its experts, since one that this model dropped may have a weight in the others.
+        model = Ensemble(model_settings(first.settings), first.vocabulary).to(choose_device("auto"))
         for row, group in zip(rows, groups, strict=True):
             model.load_trained_state(average_tensors(group), group[0].folder)
-            report = Answerer(model, regions=regions).evaluate(val)
+            report = Answerer(model, regions=regions).evaluate(val, metric=metric)
             row.update({key: report[key] for key in ("accuracy", "metric", "interval")})
     best = max(range(len(rows)), key=lambda place: rows[place].get("accuracy", 0))
     first = groups[best][0]

@@ -1,15 +1,15 @@
 """Checks that need no model, so that a command can make them before it loads one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from lavis_hybridprompt.api.files import Data, PathLike, check_predictions_output, refuse_inputs
+from lavis_hybridprompt.api.files import Data, DataLike, refuse_inputs
 from lavis_hybridprompt.data.answers import checked_answers
 from lavis_hybridprompt.data.cells import MAX_QUESTION_CHARS, as_prose
 from lavis_hybridprompt.data.choices import as_choices
-from lavis_hybridprompt.data.predictions import check_submission, check_writable
-from lavis_hybridprompt.data.records import Record
+from lavis_hybridprompt.data.predictions import check_writable
 from lavis_hybridprompt.errors import InputError
+from lavis_hybridprompt.metrics import choose_metric
 
 MAX_TOP_K = 100
 
@@ -43,27 +43,21 @@ def checked_choices(choices: str | Iterable[str] | None) -> tuple[str, ...]:
     return tuple(checked_answers(listed, "choices"))
 
 
-def check_labelled(splits: Iterable[PathLike | Data | None], options: Sequence[str]) -> None:
-    if any("datasets." in option for option in options):
-        return  # It may map columns, so the files can be read only with the recipe.
-    for split in filter(None, splits):
-        Data.of(split).records(need_answers=True)
+def checked_splits(
+    given: Mapping[str, DataLike | None], metric: str | None, options: Sequence[str]
+) -> dict[str, Data]:
+    """Those that are given. The last is the one that is scored, or that validation is held out of."""
+    splits = {name: Data.of(rows) for name, rows in given.items() if rows is not None}
+    # Such an option may map columns, so the files can be read only with the recipe.
+    if not any("datasets." in option for option in options):
+        *_, scored = (split.records(need_answers=True) for split in splits.values())
+        if metric is not None:
+            choose_metric(scored, metric)
+    return splits
 
 
-def check_page_output(output: Path, image: object) -> None:
+def check_page_output(output: Path, image: object = None) -> None:
     if output.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{output}: the page's name must end in .html")
     check_writable(output)
     refuse_inputs(output, image if isinstance(image, str | Path) else None)
-
-
-def records_to_predict(data: Data, output: Path, top_k: int | None, evalai: PathLike | None) -> list[Record]:
-    if top_k is not None:
-        check_top_k(top_k)
-    if evalai and (top_k or output.suffix.lower() != ".json"):
-        raise InputError("An EvalAI submission is a .json file without scores.")
-    check_predictions_output(output, data.path, data.annotations, evalai)
-    records = data.records()
-    if evalai:
-        check_submission([record.question_id for record in records], Path(evalai))
-    return records

@@ -3,19 +3,20 @@
 import filecmp
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from lavis_hybridprompt.api.checks import check_page_output
+from lavis_hybridprompt.api.checks import check_min_score, check_page_output
+from lavis_hybridprompt.api.extras import load_plugin
 from lavis_hybridprompt.api.files import Data, DataLike, PathLike
+from lavis_hybridprompt.api.replies import reaches
 from lavis_hybridprompt.data.prediction_joins import match_predictions
 from lavis_hybridprompt.data.prediction_rows import NAME_THE_COLUMN, Prediction, Predictions, read_predictions
 from lavis_hybridprompt.data.questions import COLUMNS
 from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.data.tables import fold
 from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.metrics import choose_metric, score
+from lavis_hybridprompt.metrics import calibration_error, choose_metric, score
 from lavis_hybridprompt.reports.baselines import compare_with_baselines
 
 
@@ -33,10 +34,8 @@ def evaluate_predictions(
     `predictions` is a file or rows, and `columns` maps our column names to theirs. `report` names an HTML
     page to write. An answer whose score is below `min_score` counts as an abstention.
     """
-    check_evaluation(report, min_score)
     data = Data.of(data)
-    records = data.records(need_answers=True)
-    metric = choose_metric(records, metric)
+    records = check_evaluation(data, metric, report, min_score)
     file = Path(predictions) if isinstance(predictions, str | os.PathLike) else None
     in_one_table = _same_content(data.file, file) if file else predictions is data.path
     given = read_predictions(file or predictions, columns, data.encoding if in_one_table else None)
@@ -58,12 +57,16 @@ def evaluate_predictions(
     )
 
 
-def check_evaluation(report: PathLike | None, min_score: float | None) -> None:
-    """Refuses bad options before the work of answering."""
+def check_evaluation(
+    data: Data, metric: str | None, report: PathLike | None = None, min_score: float | None = None
+) -> list[Record]:
+    """Refuses bad options and rows before the work of answering, and returns the rows."""
     if report is not None:
-        check_page_output(Path(report), None)
-    if min_score is not None and not 0 <= min_score <= 1:
-        raise InputError(f"min-score must be between 0 and 1, not {min_score}.")
+        check_page_output(Path(report))
+    check_min_score(min_score)
+    records = data.records(need_answers=True)
+    choose_metric(records, metric)
+    return records
 
 
 def evaluate_answers(
@@ -82,8 +85,9 @@ def evaluate_answers(
     """The report of `score`, with `baselines` and `warnings`. Writes the page that `report` names."""
     if min_score is not None and confidences is not None:
         pairs = zip(answers, confidences, strict=True)
-        answers = [answer if (confidence or 0) >= min_score else None for answer, confidence in pairs]
-    result = score(records, answers, metric, on_blip=on_blip).report
+        answers = [answer if reaches(confidence, min_score) else None for answer, confidence in pairs]
+    scored = score(records, answers, metric, on_blip=on_blip)
+    result = scored.report | _calibration(answers, confidences, scored.scores)
     if min_score is not None and "coverage" not in result:
         result |= {"coverage": 100.0, "accuracy_answered": result["accuracy"]}
     if report is None:
@@ -107,16 +111,27 @@ def evaluate_answers(
     return with_lavis_accuracy(result, records, answers)
 
 
+def _calibration(
+    answers: Sequence[str | None], confidences: Sequence[float | None] | None, credits: Sequence[float]
+) -> dict[str, float]:
+    """Over the answered questions, if each of them has a confidence."""
+    answered = [place for place, answer in enumerate(answers) if answer is not None]
+    known = [value for place in answered if confidences and (value := confidences[place]) is not None]
+    if not known or len(known) < len(answered):
+        return {}
+    return {"calibration_error": calibration_error(known, [credits[place] for place in answered])}
+
+
 def with_lavis_accuracy(
     report: dict[str, Any], records: Sequence[Record], predictions: Sequence[str | None]
 ) -> dict[str, Any]:
     """A report of the VQA accuracy gains the figure of LAVIS's own scorer, or a note on how to get it."""
     if report["metric"] != "vqa_accuracy" or any(record.weights for record in records):
         return report
-    if find_spec("lavis") is None:
-        return report | {"lavis_accuracy": None, "lavis_note": "lavis_accuracy needs the extra [lavis]"}
+    if lacking := load_plugin():
+        return report | {"lavis_accuracy": None, "lavis_note": f"lavis_accuracy needs {lacking}"}
 
-    from lavis_hybridprompt.plugin.evaluator import lavis_accuracy  # loads LAVIS, which takes seconds
+    from lavis_hybridprompt.plugin.evaluator import lavis_accuracy
 
     return report | {"lavis_accuracy": lavis_accuracy(records, predictions)}
 

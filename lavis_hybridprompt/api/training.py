@@ -4,18 +4,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lavis_hybridprompt.api.checks import check_labelled
-from lavis_hybridprompt.api.files import Data, PathLike
+from lavis_hybridprompt.api.checks import checked_splits
+from lavis_hybridprompt.api.extras import require_plugin_for
+from lavis_hybridprompt.api.files import DataLike, PathLike
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.shipped import or_shipped
 
 
 def train(
-    data: PathLike | Data,
+    data: DataLike,
     output: PathLike,
     *,
-    val: PathLike | Data | None = None,
+    val: DataLike | None = None,
     recipe: PathLike | None = None,
+    metric: str | None = None,
     shots: int | None = None,
     seed: int | None = None,
     answers: PathLike | None = None,
@@ -30,37 +32,39 @@ def train(
     if Path(output).is_file():
         raise InputError(f"{output} is a file, and a run needs a folder.")
     # torch takes seconds to load, so whatever can be refused without it comes first.
-    splits = {name: Data.of(rows) for name, rows in (("train", data), ("val", val)) if rows is not None}
-    check_labelled(splits.values(), options)
+    splits = checked_splits({"train": data, "val": val}, metric, options)
 
+    from lavis_hybridprompt.api.runs import CommandTask, read_splits
     from lavis_hybridprompt.store.run_folder import RunFolder
     from lavis_hybridprompt.training.recipe import Recipe
     from lavis_hybridprompt.training.run import run_recipe
 
-    layer = argument_layer(shots, seed, answers=answers, topics=topics, regions=regions)
+    layer = argument_layer(metric, shots, seed, answers, topics, regions)
     stored = RunFolder(Path(output)).identity()
     settings = Recipe.read(Path(recipe) if recipe else None, options, layer, stored=stored)
     if settings.run.evaluate:
         raise InputError("run.evaluate is for train.py. To score a model, use `hybridprompt evaluate`.")
-    return run_recipe(
-        settings, {name: rows.records(need_answers=True) for name, rows in splits.items()}, Path(output)
-    )
+    require_plugin_for(settings.model.arch)
+    return run_recipe(settings, read_splits(splits, settings.data), Path(output), task=CommandTask())
 
 
 def argument_layer(
+    metric: str | None,
     shots: int | None,
     seed: int | None,
-    *,
-    answers: PathLike | None = None,
-    topics: PathLike | None = None,
+    answers: PathLike | None,
+    topics: PathLike | None,
     regions: PathLike | None = None,
 ) -> dict[str, Any]:
     """Arguments as a recipe's settings. They replace the recipe's own `datasets` section."""
-    given = {
-        "shots": shots,
-        "answers": answers,
-        "topics": topics and or_shipped(topics),
-        "regions": regions and {"storage": regions},
-    }
-    dataset = {key: value for key, value in given.items() if value is not None}
-    return {"datasets": {"coco_vqa": dataset}, "run": {} if seed is None else {"seed": seed}}
+    dataset = _given(
+        shots=shots,
+        answers=answers,
+        topics=topics and or_shipped(topics),
+        regions=regions and {"storage": regions},
+    )
+    return {"datasets": {"coco_vqa": dataset}, "run": _given(seed=seed, metric=metric)}
+
+
+def _given(**values: object) -> dict[str, object]:
+    return {key: value for key, value in values.items() if value is not None}

@@ -9,7 +9,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from lavis_hybridprompt.cli import arguments
-from lavis_hybridprompt.cli.console import show, show_json
+from lavis_hybridprompt.cli.console import in_one_line, show, show_json
 from lavis_hybridprompt.errors import InputError
 
 
@@ -39,42 +39,56 @@ def prompt(args: Namespace) -> None:
             [{"question": question, "cloze": cloze.text, "rule": cloze.rule} for question, cloze in clozes]
         )
     else:
-        show("\n".join(cloze.text for _, cloze in clozes))
+        show("\n".join(in_one_line(cloze.text) for _, cloze in clozes))
 
 
 def ask_options(parser: ArgumentParser) -> None:
     parser.add_argument("image", type=Path, metavar="IMAGE")
     parser.add_argument("questions", nargs="+", metavar="QUESTION")
     parser.add_argument("--top-k", type=int, default=1, metavar="K", help="how many answers to show")
+    parser.add_argument(
+        "--choices", metavar="A|B", help="the only answers to choose from, such as 'red|blue'"
+    )
+    arguments.add_min_score(parser)
     arguments.add_model(parser)
     arguments.add_json(parser)
 
 
 def ask(args: Namespace) -> None:
     """Answer questions about one image."""
-    from lavis_hybridprompt.api.checks import check_top_k, checked_questions
+    from lavis_hybridprompt.api.checks import check_min_score, check_top_k, checked_choices, checked_questions
+    from lavis_hybridprompt.api.replies import ask_reply
     from lavis_hybridprompt.data.images import load_image
 
     checked_questions(args.questions)
     check_top_k(args.top_k)
-    if not args.regions:
-        load_image(args.image)
-    ranked = zip(
-        args.questions, arguments.answerer_of(args).ask(args.image, args.questions, args.top_k), strict=True
+    check_min_score(args.min_score)
+    choices = checked_choices(args.choices) or None
+    image = args.image if args.regions else load_image(args.image)
+    ranked = arguments.answerer_of(args).ask(
+        image, args.questions, args.top_k, choices=choices, min_score=args.min_score
     )
     if args.json:
-        show_json(
-            [{"question": q, "answers": [answer._asdict() for answer in answers]} for q, answers in ranked]
-        )
+        show_json(ask_reply(args.questions, ranked))
         return
-    for question, answers in ranked:
-        show("\n".join([question, *(f"  {score:.3f}  {answer}" for answer, score in answers)]))
+    for question, answers in zip(args.questions, ranked, strict=True):
+        lines = [f"  {score:.3f}  {answer}" for answer, score in answers]
+        lines = lines or [f"  no answer reaches a score of {args.min_score:g}"]
+        show("\n".join(map(in_one_line, [question.strip(), *lines])))
 
 
 def predict_options(parser: ArgumentParser) -> None:
     arguments.add_data(parser)
-    arguments.add_output(parser, "FILE", ".json, .jsonl or .csv")
+    arguments.add_output(parser, "FILE", ".csv, .xlsx, .json or .jsonl")
+    parser.add_argument(
+        "--question",
+        action="append",
+        default=[],
+        metavar="Q",
+        help="ask this of every image in the folder DATA; it can be repeated",
+    )
     parser.add_argument("--top-k", type=int, metavar="K", help="add scores, and the K best answers")
+    arguments.add_min_score(parser)
     parser.add_argument(
         "--evalai",
         nargs="?",
@@ -86,39 +100,57 @@ def predict_options(parser: ArgumentParser) -> None:
 
 
 def predict(args: Namespace) -> None:
-    """Answer a file of questions."""
-    from lavis_hybridprompt.api.checks import records_to_predict
+    """Answer a file of questions, or the same questions about a folder of images."""
+    from lavis_hybridprompt.api.prediction import PredictionRequest
 
     data, evalai = arguments.data_of(args, args.data), args.data if args.evalai is True else args.evalai
-    records_to_predict(data, args.output, args.top_k, evalai)
-    arguments.answerer_of(args).predict(data, args.output, top_k=args.top_k, evalai=evalai)
+    request = PredictionRequest.checked(data, args.output, args.question, args.top_k, args.min_score, evalai)
+    arguments.answerer_of(args).fulfil(request)
     show(str(args.output))
 
 
 def evaluate_options(parser: ArgumentParser) -> None:
     arguments.add_data(parser)
+    arguments.add_metric(parser)
+    parser.add_argument(
+        "--report", type=Path, metavar="PAGE.html", help="write a page that shows the mistakes"
+    )
+    arguments.add_min_score(parser)
     parser.add_argument("--predictions", type=Path, metavar="FILE", help="score this file instead of a model")
+    parser.add_argument(
+        "--prediction-column",
+        type=arguments.column_pair,
+        action="append",
+        default=[],
+        metavar="OURS=THEIRS",
+        help="a column of that file, such as answer=text",
+    )
     arguments.add_model(parser)
     arguments.add_json(parser)
 
 
 def evaluate(args: Namespace) -> None:
     """Score a model, or a file of predictions."""
-    from lavis_hybridprompt.api.evaluation import evaluate_predictions
+    from lavis_hybridprompt.api.evaluation import check_evaluation, evaluate_predictions
     from lavis_hybridprompt.reports.accuracy import accuracy_table
 
     data = arguments.data_of(args, args.data)
-    if not args.predictions:
-        data.records(need_answers=True)
-        report = arguments.answerer_of(args).evaluate(data)
-    elif args.model or args.answers or args.regions:
-        raise InputError("--predictions scores a file, so it takes no --model, --answers or --regions.")
+    options = {name: getattr(args, name) for name in ("metric", "report", "min_score")}
+    if args.predictions:
+        if args.model or args.answers or args.regions or args.tiles:
+            raise InputError(
+                "--predictions scores a file, so it takes no --model, --answers, --regions or --tiles."
+            )
+        result = evaluate_predictions(data, args.predictions, columns=dict(args.prediction_column), **options)
+    elif args.prediction_column:
+        raise InputError("--prediction-column names a column of --predictions FILE. For DATA, use --column.")
     else:
-        report = evaluate_predictions(data, args.predictions)
+        check_evaluation(data, **options)
+        result = arguments.answerer_of(args).evaluate(data, **options)
     if args.json:
-        show_json(report)
+        show_json(result)
     else:
-        show(accuracy_table(report))
+        show(accuracy_table(result) + (f"\n\nReport: {args.report}" if args.report else ""))
 
 
 def explain_options(parser: ArgumentParser) -> None:
@@ -129,7 +161,7 @@ def explain_options(parser: ArgumentParser) -> None:
 
 
 def explain(args: Namespace) -> None:
-    """Show the prompts, topics and attention behind an answer."""
+    """Show the experts, training rows and prompts behind an answer."""
     from lavis_hybridprompt.api.checks import check_page_output, checked_questions
     from lavis_hybridprompt.data.images import load_image
 

@@ -30,12 +30,29 @@ def add_regions(parser: ArgumentParser) -> None:
 
 
 def add_model(parser: ArgumentParser) -> None:
-    parser.add_argument("--model", help="a run or model folder (default: the zoo's untrained base)")
+    parser.add_argument(
+        "--model", help="a run, a model folder, or an untrained model: base (the default) or smolvlm"
+    )
+    parser.add_argument(
+        "--tiles", type=int, metavar="N", help="for SmolVLM: at most N on an image's longer side"
+    )
     add_answers(parser)
     add_regions(parser)
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     parser.add_argument(
         "--precision", choices=["auto", "float32", "bfloat16"], help="default: the model's own"
+    )
+
+
+def add_min_score(parser: ArgumentParser) -> None:
+    parser.add_argument("--min-score", type=float, metavar="S", help="abstain below this score, from 0 to 1")
+
+
+def add_metric(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--metric",
+        metavar="NAME",
+        help="exact_match, vqa_accuracy, anls, relaxed or set_match (default: one of the first two, by the data)",
     )
 
 
@@ -45,7 +62,7 @@ def add_reading(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "--column",
-        type=_pair,
+        type=column_pair,
         action="append",
         default=[],
         metavar="OURS=YOURS",
@@ -80,11 +97,16 @@ def answerer_of(args: Namespace) -> "Answerer":
     from lavis_hybridprompt.api.answerer import load
 
     return load(
-        args.model, answers=args.answers, regions=args.regions, device=args.device, precision=args.precision
+        args.model,
+        answers=args.answers,
+        regions=args.regions,
+        device=args.device,
+        precision=args.precision,
+        tiles=args.tiles,
     )
 
 
-def _pair(text: str) -> tuple[str, str]:
+def column_pair(text: str) -> tuple[str, str]:
     ours, equals, yours = text.partition("=")
     if not equals:
         raise ArgumentTypeError(f"'{text}' is not of the form image=image_name")

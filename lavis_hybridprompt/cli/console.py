@@ -53,6 +53,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
+def in_one_line(text: str) -> str:
+    """A line break in users' text must not pass for a line of our own."""
+    return printable(text).replace("\n", "\\n")
+
+
 def show(text: str) -> None:
     print(printable(text))
 

@@ -50,6 +50,7 @@ def average_options(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--val", type=Path, metavar="DATA", help="score each K here, and keep the best")
     arguments.add_output(parser, "MODEL", "a new model folder")
+    arguments.add_metric(parser)
     arguments.add_reading(parser)
     arguments.add_regions(parser)
     arguments.add_json(parser)
@@ -60,7 +61,9 @@ def average(args: Namespace) -> None:
     from lavis_hybridprompt.api import averaging
 
     val = args.val and arguments.data_of(args, args.val)
-    rows = averaging.average(args.models, args.output, last=args.last, val=val, regions=args.regions)
+    rows = averaging.average(
+        args.models, args.output, last=args.last, val=val, metric=args.metric, regions=args.regions
+    )
     if args.json:
         show_json(rows)
         return
@@ -73,7 +76,7 @@ def vote_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "files", type=Path, nargs="+", metavar="FILE", help="predictions; ties go to the earliest"
     )
-    arguments.add_output(parser, "FILE", ".json, .jsonl or .csv")
+    arguments.add_output(parser, "FILE", ".csv, .xlsx, .json or .jsonl")
 
 
 def vote(args: Namespace) -> None:

@@ -17,11 +17,12 @@ def _add_training(parser: ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, metavar="S")
     parser.add_argument("--topics", type=Path, metavar="YAML", help="your own topics")
     arguments.add_answers(parser)
+    arguments.add_metric(parser)
     arguments.add_json(parser)
 
 
 def _shared(args: Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in ("shots", "seed", "topics", "answers", "options")}
+    return {name: getattr(args, name) for name in ("metric", "shots", "seed", "topics", "answers", "options")}
 
 
 def train_options(parser: ArgumentParser) -> None:
@@ -37,6 +38,7 @@ def train_options(parser: ArgumentParser) -> None:
 def train(args: Namespace) -> None:
     """Train on a file of questions."""
     from lavis_hybridprompt.api import training
+    from lavis_hybridprompt.reports.accuracy import training_summary
 
     data, val = arguments.data_of(args, args.data), args.val and arguments.data_of(args, args.val)
     metrics = training.train(
@@ -45,9 +47,9 @@ def train(args: Namespace) -> None:
     if args.json:
         show_json(metrics)
     else:
-        change = f"{metrics['accuracy_before']:.2f} before training, {metrics['accuracy']:.2f} after"
-        lines = [f"{metrics['metric']}: {change}", metrics.get("note"), str(args.output / "best")]
-        show("\n".join(filter(None, lines)))
+        page = args.output / "report.html"
+        show(training_summary(metrics) + (f"\nReport: {page}" if page.exists() else ""))
+        show(str(args.output / "best"))
 
 
 def _add_contest(parser: ArgumentParser) -> None:
@@ -60,19 +62,16 @@ def _add_contest(parser: ArgumentParser) -> None:
 
 
 def _contest(args: Namespace, function: str, **own: object) -> None:
-    from lavis_hybridprompt.api.checks import check_labelled
+    from lavis_hybridprompt.api import comparison
 
     data, val, test = (path and arguments.data_of(args, path) for path in (args.data, args.val, args.test))
-    check_labelled((data, val, test), args.options)
-
-    from lavis_hybridprompt.api import comparison  # loads LAVIS, so bad files are refused first
-    from lavis_hybridprompt.reports.comparison import comparison_table
-
     given = {name: value for name, value in own.items() if value is not None}
     rows = getattr(comparison, function)(data, val, args.output, test=test, **given, **_shared(args))
     if args.json:
         show_json(rows)
     else:
+        from lavis_hybridprompt.reports.comparison import comparison_table
+
         show("\n".join([comparison_table(rows), *{row["note"] for row in rows if "note" in row}]))
 
 
@@ -82,13 +81,13 @@ def compare_options(parser: ArgumentParser) -> None:
         "--models",
         type=lambda text: text.split(","),
         metavar="NAME[=WEIGHTS],...",
-        help="default: hybrid_prompt,blip_vqa,blip_vqa_untrained; "
-        "also hybrid_prompt_quick, tcf, tcf_adversarial, albef_vqa=FILE",
+        help="default: hybrid_prompt,blip_vqa,blip_vqa_untrained,smolvlm,smolvlm_untrained; "
+        "also hybrid_prompt_quick, hybrid_prompt_template, tcf, tcf_adversarial, albef_vqa=FILE",
     )
 
 
 def compare(args: Namespace) -> None:
-    """Train and score HybridPrompt beside LAVIS's baselines."""
+    """Train and score our model beside BLIP and SmolVLM."""
     _contest(args, "compare", models=args.models)
 
 

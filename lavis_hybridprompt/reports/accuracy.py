@@ -16,6 +16,8 @@ def accuracy_table(report: Mapping[str, Any]) -> str:
     ]
     if "coverage" in report:
         summary.append(coverage_text(report))
+    if "calibration_error" in report:
+        summary.append(f"Calibration error: {report['calibration_error']:.3f}")
     if report.get("lavis_accuracy") is not None:
         summary.append(f"By LAVIS's own scorer: {points_text(report['lavis_accuracy'])}")
     summary += [f"Note: {report[key]}" for key in ("note", "lavis_note") if report.get(key)]
@@ -26,6 +28,27 @@ def accuracy_table(report: Mapping[str, Any]) -> str:
         if report[key]
     ]
     return "\n\n".join(["\n".join(summary), *tables])
+
+
+def training_summary(metrics: Mapping[str, Any]) -> str:
+    """A run that an earlier release finished lacks some of these figures."""
+
+    def estimate(suffix: str) -> str:
+        interval = metrics.get(f"interval{suffix}")
+        return points_text(metrics[f"accuracy{suffix}"]) + (
+            f" ({interval_text(interval)})" if interval else ""
+        )
+
+    lines = [f"Recipe: {metrics['recipe']}"] if "recipe" in metrics else []
+    lines.append(
+        f"{metrics['metric']}: {estimate('_before')} before training, {estimate('')} after, "
+        f"with 95% intervals, on {questions_text(metrics['questions'])}"
+    )
+    if metrics.get("kept", [metrics.get("recipe")]) != [metrics.get("recipe")]:
+        lines.append(f"Experts kept: {', '.join(metrics['kept'])}")
+    if not metrics["best_epoch"]:
+        lines.append("Training did not help, so the model is as it was before.")
+    return "\n".join(filter(None, [*lines, metrics.get("note"), *metrics.get("warnings", ())]))
 
 
 def coverage_text(report: Mapping[str, Any]) -> str:

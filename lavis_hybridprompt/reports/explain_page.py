@@ -7,32 +7,45 @@ import re
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
 
 from lavis_hybridprompt.files import write_text
 from lavis_hybridprompt.reports.distribution import DECADES, group_by_topic
-from lavis_hybridprompt.reports.explanation import Explanation
+from lavis_hybridprompt.reports.explanation import Explanation, TemplateView
 from lavis_hybridprompt.reports.pictures import data_url, downscaled, heat_map, shades
 
 SLOT = re.compile(r"(\[(?:ANS|TOP|CLS|SEP|ENC|MASK|SOFT\d*|S\d+)\])")
 FILLED_TEMPLATE = re.compile(r"(.* which is an? )(.+?)( such as )(.+)( and we can notice that\b.*)")
+_THUMBNAIL_SIDE = 240
 
 
 def write_explain_page(explanation: Explanation, path: Path) -> None:
-    _check_lengths(explanation)
-    photo = downscaled(explanation.image)
-    groups = group_by_topic(explanation.distribution)
-    names = [group.name for group in groups]
-    page = _environment().get_template("explain.html")
-    html = page.render(
-        explanation=explanation,
-        photo=data_url(photo),
-        template_parts=_template_parts(explanation.template),
-        groups=groups,
-        open_group=names.index(explanation.filled_topic) if explanation.filled_topic in names else 0,
-        decades=DECADES,
-        heat_map=lambda weights: data_url(heat_map(photo, explanation.boxes, weights)),
+    photo, template = downscaled(explanation.image), explanation.template
+    html = (
+        _environment()
+        .get_template("explain.html")
+        .render(
+            explanation=explanation,
+            photo=data_url(photo),
+            thumbnail=lambda image: data_url(downscaled(image, _THUMBNAIL_SIDE)),
+            template=template,
+            **(_template_layout(template, photo) if template else {"groups": []}),
+        )
     )
     write_text(path, html)
+
+
+def _template_layout(template: TemplateView, photo: Image.Image) -> dict[str, object]:
+    _check_lengths(template)
+    groups = group_by_topic(template.distribution)
+    names = [group.name for group in groups]
+    return {
+        "template_parts": _template_parts(template.text),
+        "groups": groups,
+        "open_group": names.index(template.filled_topic) if template.filled_topic in names else 0,
+        "decades": DECADES,
+        "heat_map": lambda weights: data_url(heat_map(photo, template.boxes, weights)),
+    }
 
 
 def _environment() -> Environment:
@@ -66,12 +79,12 @@ def _slot_kind(piece: str) -> str:
     return "soft" if piece.startswith("[SOFT") else "other"
 
 
-def _check_lengths(explanation: Explanation) -> None:
+def _check_lengths(template: TemplateView) -> None:
     """Weights that are out by one would still draw, and put the attention on the wrong word."""
-    tokens, boxes = len(explanation.tokens), len(explanation.boxes)
-    for view in explanation.attention:
+    tokens, boxes = len(template.tokens), len(template.boxes)
+    for view in template.attention:
         if len(view.words) not in (0, tokens) or len(view.image) not in (0, boxes):
             raise ValueError(f"the weights of '{view.title}' do not fit {tokens} tokens and {boxes} boxes")
-    matrix = explanation.token_attention
+    matrix = template.token_attention
     if matrix and {len(matrix), *map(len, matrix)} != {tokens}:
         raise ValueError(f"token_attention is not {tokens} by {tokens}")

@@ -11,9 +11,9 @@ class AttentionView:
 
     title: str
     words: list[float]
-    """One weight for each of `Explanation.tokens`."""
+    """One weight for each of `TemplateView.tokens`."""
     image: list[float]
-    """One weight for each of `Explanation.boxes`."""
+    """One weight for each of `TemplateView.boxes`."""
 
 
 @dataclass(frozen=True)
@@ -24,20 +24,53 @@ class RankedAnswer:
 
 
 @dataclass(frozen=True)
-class Explanation:
-    image: Image.Image
-    question: str
+class Candidate:
+    answer: str
+    log_score: float
+    share: float
+    """Among all the candidates, by this score alone."""
+
+
+@dataclass(frozen=True)
+class ExpertView:
+    """One term of the weighted sum that ranks the candidates."""
+
+    title: str
+    weight: float
+    candidates: list[Candidate]
+    """Its own best first; empty if it took no part."""
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class TrainingRow:
+    answer: str
+    question: str | None = None
+    """A model folder holds no question or image; only its run knows them."""
+    image: Image.Image | None = None
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    likeness: float
+    row: TrainingRow
+
+
+@dataclass(frozen=True)
+class TemplateView:
+    """How a model read the paper's template."""
+
     cloze: str
     rule: str
     """The name of the rule that turned the question into the cloze."""
-    template: str
-    answers: list[RankedAnswer]
-    """The model's best answers, best first."""
+    text: str
+    answer_without: str | None
+    """The best answer with the template left out; None if only the template can answer."""
     topics: dict[str, float]
-    """Topic probabilities; empty if the model has no trained topic classifier."""
+    """Topic probabilities; empty if the model has no topic classifier."""
     filled_topic: str | None
     distribution: list[RankedAnswer]
-    """The answer head's probability of each answer in the model's list; empty for an untrained model."""
+    """The answer head's probability of each answer in the model's list."""
     tokens: list[str]
     """Word pieces, with slots such as [CLS], [ANS] and [SOFT1]."""
     boxes: list[tuple[float, float, float, float]]
@@ -45,5 +78,17 @@ class Explanation:
     attention: list[AttentionView]
     token_attention: list[list[float]]
     """The last layer's weights over `tokens`: rows attend to columns."""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    image: Image.Image
+    question: str
+    answers: list[tuple[str, float]]
+    """The model's best answers with their scores, best first."""
+    experts: list[ExpertView]
+    neighbours: list[Neighbour]
+    """The training rows that are most like the question, the nearest first."""
+    template: TemplateView | None
     notes: list[str]
     """Plain statements to show, such as that the model is untrained."""

@@ -62,13 +62,6 @@ def train_py():
 
 
 @pytest.fixture(scope="session")
-def tiny_smolvlm(tmp_path_factory):
-    from tiny_smolvlm import write_tiny_smolvlm
-
-    return write_tiny_smolvlm(tmp_path_factory.mktemp("smolvlm"))
-
-
-@pytest.fixture(scope="session")
 def on_blip(tiny_blip):
     return [f"model.weights={tiny_blip}", "model.precision=float32", "run.max_epoch=1", "run.device=cpu"]
 
