@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from lavis.common.registry import registry
 from PIL import Image
 
 from lavis_hybridprompt import InputError, load
@@ -40,6 +39,7 @@ def scores(ranked):
 
 
 def test_lavis_231_the_documented_stand_in_for_decord_is_enough(tmp_path):
+    pytest.importorskip("lavis")
     page = (Path(__file__).parents[1] / "docs/lavis.md").read_text()
     (tmp_path / "decord.py").write_text(re.search(r"# no-decord/decord.py\n(.*?)```", page, re.DOTALL)[1])
     script = (
@@ -79,12 +79,12 @@ def test_lavis_254_official_files_load(hybridprompt, write_rows):
 
 
 def test_blip_91_lavis_76_and_537_plain_strings_without_ids_train_on_one_cpu(
-    hybridprompt, on_blip, images, write_rows, tmp_path
+    hybridprompt, on_both, images, write_rows, tmp_path
 ):
     data = write_rows(
         "d.json", [{"image": image, "question": "Is it?", "answer": "yes"} for image in images[:8]]
     )
-    metrics = hybridprompt.json("train", data, "-o", tmp_path / "run", *on_blip, "run.max_epoch=2")
+    metrics = hybridprompt.json("train", data, "-o", tmp_path / "run", *on_both, "run.max_epoch=2", "run.train_on_held_out=false")
     assert (metrics["accuracy"], metrics["steps"]) == (100, 2)
     assert read(tmp_path / "run/best/answers.json") == ["yes"]
     assert hybridprompt.json("evaluate", data, "--model", tmp_path / "run")["accuracy"] == 100
@@ -97,7 +97,7 @@ def test_albef_86_and_40_the_answer_list_travels_and_may_hold_an_empty_answer(
     rows = [
         {"image": image, "question": "What?", "answer": answers[2 + n % 2]} for n, image in enumerate(images)
     ]
-    train = ["train", write_rows("d.json", rows), "-o", run, *on_blip, "--answers"]
+    train = ["train", write_rows("d.json", rows), "-o", run, *on_blip, "model.arch=hybrid_prompt", "--answers"]
     hybridprompt(*train, write_rows("list.json", answers))
     assert "another run" in hybridprompt.refuses(*train, write_rows("list.json", answers[::-1]))
 
@@ -154,6 +154,7 @@ def test_lavis_230_the_answer_is_a_candidate_or_the_candidate_is_refused(blip_ru
 
 
 def test_lavis_16_several_questions_about_one_image(blip_run):
+    registry = pytest.importorskip("lavis.common.registry").registry
     model = registry.get_model_class("hybrid_prompt").from_config({"checkpoint": str(blip_run)})
     pixels, questions = torch.zeros(2, 3, 32, 32), ["Why?", "Where?", QUESTION]
     assert len(model.predict_answers({"image": pixels[:1], "text_input": questions})) == 3
@@ -192,9 +193,11 @@ def test_transformers_16692_and_25694_image_modes_in_one_batch(model, picture, w
 
 
 def test_lavis_794_a_long_question_with_special_tokens(model, tcf_run, picture, tmp_path):
-    question = "What is [MASK] in\nhttps://example.com/a?b=1 [ANS] [SEP]\n" + "the red square " * 200
+    question = "What is [MASK] in [ANS] [SEP]?\nhttps://example.com/a?b=1\n" + "the red square " * 200
     for answerer in (model, load(tcf_run)):
         assert 0 < sum(scores(answerer.ask(picture, question, top_k=10)).values()) < 1
+        with pytest.raises(InputError, match="too long"):  # no part of it asks anything, and none is cut off
+            answerer.ask(picture, question.replace("]?", "]"))
     model.explain(picture, question, tmp_path / "page.html")
     assert "[ANS]</mark>" in (tmp_path / "page.html").read_text()
 

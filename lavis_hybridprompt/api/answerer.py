@@ -166,7 +166,7 @@ class Answerer:
         min_score: float | None = None,
         evalai: PathLike | None = None,
     ) -> list[dict[str, Any]] | int:
-        """An answer for each row, in order. With `questions`, `data` is a folder and each image is asked them.
+        """An answer for each row, in order. `questions` are asked of each image in the folder `data`.
 
         Without `output` the rows are returned. With it they are written and counted, and an interrupted call
         resumes. With `top_k` they have scores. Below `min_score` the answer is None. With `evalai`, the

@@ -26,7 +26,7 @@ class Contender:
     recipe: Path | None = None
 
     def own_form(self, option: str) -> str | None:
-        """Of an option for all models, whose keys mean what they do for `train`. None if it has no use here."""
+        """Of an option for all models, whose keys are those of `train`. None if it has no use here."""
         section, _, setting = option.partition(".")
         if section != "model":
             return option
@@ -102,7 +102,7 @@ def ablations(lengths: Sequence[int], options: Sequence[str]) -> list[Contender]
 
 
 def share_options(contenders: Sequence[Contender], options: Sequence[str]) -> dict[str, list[str]]:
-    """Each model's options, by its name. `NAME:key=value` is for one, and any other for all that can use it."""
+    """Each model's options. `NAME:key=value` is for one, and any other for all that can use it."""
     shares: dict[str, list[str]] = {entry.name: [] for entry in contenders}
     if len(shares) < len(contenders):
         raise InputError("Each model can be named only once.")

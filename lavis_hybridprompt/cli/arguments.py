@@ -52,7 +52,7 @@ def add_metric(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--metric",
         metavar="NAME",
-        help="exact_match, vqa_accuracy, anls, relaxed or set_match (default: one of the first two, by the data)",
+        help="exact_match, vqa_accuracy, anls, relaxed or set_match (default: by the data)",
     )
 
 

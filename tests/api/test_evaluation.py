@@ -1,10 +1,11 @@
 import csv
 import json
 import shutil
+import sys
 
 import pytest
 
-from lavis_hybridprompt.api import evaluation
+from lavis_hybridprompt.api import extras
 from lavis_hybridprompt.api.evaluation import evaluate_answers, evaluate_predictions
 from lavis_hybridprompt.api.files import Data
 from lavis_hybridprompt.data.predictions import prediction_row, write_predictions
@@ -206,12 +207,29 @@ def test_the_metric_and_the_page(save, tmp_path):
         evaluate_predictions(data, predictions, report=data)
 
 
-def test_lavis_accuracy_is_given_where_lavis_is_installed(monkeypatch):
-    records = [Record(1, "/a.jpg", "Is it?", ("yes",) * 10)]
-    with monkeypatch.context() as patch:
-        patch.setattr(evaluation, "find_spec", lambda _: None)
-        report = evaluate_answers(records, ["Yes!"])
-        assert (report["accuracy"], report["lavis_accuracy"]) == (0, None)
-        assert "[lavis]" in report["lavis_note"]
+def test_the_calibration_error_is_that_of_the_answered_questions():
+    scored = [row | {"score": s} for row, s in zip(GUESSED, [0.95, 0.55, 0.45, 0.15], strict=True)]
+    errors = [evaluate_predictions(ROWS, scored, min_score=s)["calibration_error"] for s in (None, 0.5)]
+    assert errors == pytest.approx([(0.05 + 0.45 + 0.55 + 0.15) / 4, (0.05 + 0.45) / 2])
+    assert "calibration_error" not in evaluate_predictions(ROWS, [*scored[:3], GUESSED[3]])
+
+
+@pytest.fixture
+def ten_answers():
+    extras.load_plugin.cache_clear()
+    yield [Record(1, "/a.jpg", "Is it?", ("yes",) * 10)]
+    extras.load_plugin.cache_clear()
+
+
+@pytest.mark.parametrize(("installed", "note"), [(None, "[lavis]"), (True, "cannot be imported")])
+def test_a_note_says_why_lavis_accuracy_is_missing(ten_answers, monkeypatch, installed, note):
+    monkeypatch.setattr(extras, "find_spec", lambda _: installed)
+    monkeypatch.setitem(sys.modules, "lavis_hybridprompt.plugin", None)
+    report = evaluate_answers(ten_answers, ["Yes!"])
+    assert (report["accuracy"], report["lavis_accuracy"]) == (0, None)
+    assert note in report["lavis_note"]
+
+
+def test_lavis_accuracy_is_given_where_lavis_is_installed(ten_answers):
     pytest.importorskip("lavis")
-    assert evaluate_answers(records, ["Yes!"])["lavis_accuracy"] == 100
+    assert evaluate_answers(ten_answers, ["Yes!"])["lavis_accuracy"] == 100

@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 
+import openpyxl
 import pytest
 from browser import open_page
 
@@ -43,9 +44,9 @@ def test_predict_keeps_order_and_ids_and_agrees_with_ask(hybridprompt, blip_run,
     (data, rows), output = interleaved, tmp_path / "new/out.json"
     assert hybridprompt("predict", data, "-o", output, "--model", blip_run).out == f"{output}\n"
     asked = [hybridprompt.json("ask", row["image"], row["question"], "--model", blip_run) for row in rows]
-    assert json.loads(output.read_text()) == [
-        {"question_id": row["question_id"], "answer": found["answers"][0]["answer"]}
-        for row, (found,) in zip(rows, asked, strict=True)
+    written = [row | {"image": (output.parent / row["image"]).resolve()} for row in json.loads(output.read_text())]
+    assert written == [
+        row | {"answer": found["answers"][0]["answer"]} for row, (found,) in zip(rows, asked, strict=True)
     ]
     assert list(output.parent.iterdir()) == [output]
 
@@ -79,7 +80,7 @@ def test_predict_overwrites_no_input_no_data_and_no_model(hybridprompt, blip_run
     labelled = write_rows("raw.json", [{"question_id": 1, "picture": "a.png", "query": "?", "answer": "no"}])
     for output in (data, data.with_name("link.json"), labelled, *model.glob("*.json")):
         before = output.read_bytes()
-        assert "Choose another name" in hybridprompt.refuses("predict", data, "-o", output, "--model", model)
+        assert "hoose another name" in hybridprompt.refuses("predict", data, "-o", output, "--model", model)
         assert output.read_bytes() == before
 
 
@@ -101,8 +102,129 @@ def test_a_model_its_predictions_and_its_run_agree(hybridprompt, blip_run, squar
     assert report["interval"][0] <= report["accuracy"] <= report["interval"][1]
     assert report["accuracy"] == json.loads((blip_run / "metrics.json").read_text())["accuracy"]
     hybridprompt("predict", val, "--model", blip_run, "-o", tmp_path / "p.csv")
-    assert hybridprompt.json("evaluate", val, "--predictions", tmp_path / "p.csv") == report
+    of_file = hybridprompt.json("evaluate", val, "--predictions", tmp_path / "p.csv")
+    assert 0 < report.pop("calibration_error") < 1
+    learnt_guesses = {"baselines": None, "warnings": None}  # a run's come from its training rows
+    assert of_file | learnt_guesses == report | learnt_guesses
     assert "exact_match, on 12" in hybridprompt("evaluate", val, "--predictions", tmp_path / "p.csv").out
+
+
+def test_evaluate_reports_beside_the_untrained_model_and_the_training_rows(
+    hybridprompt, tiny_defaults, ensemble_run, blip_run, squares, write_rows, tmp_path
+):
+    rows = json.loads((squares / "val.json").read_text())
+    hybridprompt("predict", squares / "val.json", "-o", tmp_path / "base.json")
+    # No training row has these answers, and the untrained model gives them all.
+    echoes = json.loads((tmp_path / "base.json").read_text())
+    data = write_rows("rows.json", [row | {"answer": e["answer"]} for row, e in zip(rows, echoes, strict=True)])
+    for run in (ensemble_run, blip_run):
+        evaluate = ["evaluate", data, "--images", squares, "--model", run, "--metric", "anls"]
+        report = hybridprompt.json(*evaluate, "--report", tmp_path / "page.html")
+        assert report["metric"] == "anls"
+        assert report["baselines"] == {"untrained": 100, "question_only": 0, "majority": 0}
+        assert "does not beat the untrained model" in report["warnings"][0]
+        assert report["warnings"][0] in (tmp_path / "page.html").read_text()
+    assert "Calibration error: 0." in hybridprompt(*evaluate).out
+
+
+def test_evaluate_another_tools_predictions(hybridprompt, write_rows):
+    data = write_rows("d.json", [{"question_id": 1, "image": "a.png", "question": "How many?", "answer": "100"}])
+    evaluate = ["evaluate", data, "--predictions", write_rows("p.json", [{"question_id": 1, "text": "103"}])]
+    assert "--prediction-column answer=NAME" in hybridprompt.refuses(*evaluate)
+    evaluate += ["--prediction-column", "answer=text"]
+    assert hybridprompt.json(*evaluate)["accuracy"] == 0
+    assert hybridprompt.json(*evaluate, "--metric", "relaxed")["accuracy"] == 100
+
+
+def test_ask_predict_and_evaluate_abstain_alike(hybridprompt, ensemble_run, squares, picture, tmp_path):
+    val, output, model = squares / "val.json", tmp_path / "p.json", ["--model", ensemble_run]
+    hybridprompt("predict", val, "-o", output, *model, "--top-k", 1)
+    scores = [row["score"] for row in json.loads(output.read_text())]
+    threshold = sum(sorted(scores)[5:7]) / 2
+    hybridprompt("predict", val, "-o", output, *model, "--min-score", threshold)
+    rows = json.loads(output.read_text())
+    assert [row["answer"] is None for row in rows] == [score < threshold for score in scores]
+    assert [row["score"] for row in rows] == scores
+    of_model = hybridprompt.json("evaluate", val, *model, "--min-score", threshold)
+    of_file = hybridprompt.json("evaluate", val, "--predictions", output)
+    assert of_model["coverage"] == of_file["coverage"] == 50
+    assert of_model["accuracy_answered"] == of_file["accuracy_answered"]
+
+    ask = ["ask", picture, QUESTIONS[0], *model, "--min-score", 1]
+    assert hybridprompt.json(*ask) == [{"question": QUESTIONS[0], "answers": []}]
+    assert hybridprompt(*ask).out == f"{QUESTIONS[0]}\n  no answer reaches a score of 1\n"
+
+
+def test_a_line_break_cannot_forge_an_answer(hybridprompt, tiny_defaults, picture, write_rows):
+    answers = write_rows("answers.json", ["red\n  0.999  blue"])
+    lines = hybridprompt("ask", picture, "  0.998  no\n  0.997  yes?", "--answers", answers).out.splitlines()
+    assert lines == ["0.998  no\\n  0.997  yes?", "  1.000  red\\n  0.999  blue"]
+
+
+def test_choices_bound_each_answer(hybridprompt, ensemble_run, picture, tmp_path):
+    choices = ["cat|dog", "", "Left|fire hydrant|2"]
+    (tmp_path / "q.csv").write_text("image,question,choices\n" + "".join(f"{picture},What?,{c}\n" for c in choices))
+    hybridprompt("predict", tmp_path / "q.csv", "-o", tmp_path / "p.json", "--model", ensemble_run)
+    for own, row in zip(choices, json.loads((tmp_path / "p.json").read_text()), strict=True):
+        given = ["--choices", own] if own else []
+        (asked,) = hybridprompt.json("ask", picture, "What?", "--model", ensemble_run, *given)
+        assert row["answer"] == asked["answers"][0]["answer"]
+        assert not own or row["answer"] in own.split("|")
+
+
+def test_smolvlm_and_its_tiles(hybridprompt, tiny_defaults, picture):
+    ask = ["ask", picture, QUESTIONS[0], "--choices", "red|blue"]
+    whole, one, two = (hybridprompt.json(*ask, "--model", "smolvlm", *more) for more in ([], ["--tiles", 1], ["--tiles", 2]))
+    assert hybridprompt.json(*ask) != whole == one != two
+    assert "Try --model smolvlm" in hybridprompt.refuses(*ask, "--tiles", 2)
+    assert "tiles" in hybridprompt.refuses(*ask, "--model", "smolvlm", "--tiles", 0)
+
+
+def test_unreadable_questions_are_refused_with_their_rows(hybridprompt, blip_run, picture, tmp_path):
+    questions = ["Why?", "这是什么颜色?", "Where?", "red " * 99]
+    lines = "".join(f"{picture},{question},no\n" for question in questions)
+    (tmp_path / "q.csv").write_text(f"image,question,answer\n{lines}", encoding="utf-8")
+    for command in (["predict", "-o", tmp_path / "p.csv"], ["evaluate"]):
+        heading, *rows = hybridprompt.refuses(*command, tmp_path / "q.csv", "--model", blip_run).splitlines()
+        assert heading == f"{tmp_path}/q.csv: 2 rows cannot be used:"
+        assert [row.split()[1] for row in rows] == ["3:", "5:"]
+    assert [path.name for path in tmp_path.iterdir()] == ["q.csv"]
+
+
+def correct(sheet, answers):
+    """Types these into the answer column, as a person would."""
+    if sheet.suffix == ".xlsx":
+        book = openpyxl.load_workbook(sheet)
+        (column,) = (cells for cells in book.active.iter_cols() if cells[0].value == "answer")
+        for cell, answer in zip(column[1:], answers, strict=True):
+            cell.value = answer
+        book.save(sheet)
+        return
+    is_json, text = sheet.suffix == ".json", sheet.read_text()
+    rows = json.loads(text) if is_json else csv.DictReader(text.splitlines())
+    rows = [row | {"answer": answer} for row, answer in zip(rows, answers, strict=True)]
+    with sheet.open("w", newline="") as file:
+        json.dump(rows, file) if is_json else csv.writer(file).writerows([rows[0], *(r.values() for r in rows)])
+
+
+@pytest.mark.parametrize("name", ["sheet.csv", "sheet.xlsx", "sheet.json"])
+def test_a_folders_corrected_sheet_updates_the_model(hybridprompt, on_blip, squares, tmp_path, name):
+    first, second, sheet = tmp_path / "first", tmp_path / "second", tmp_path / "sheets" / name
+    hybridprompt("train", squares / "train.json", "-o", first, *on_blip, "model.experts=[probe]")
+    photos = shutil.copytree(squares / "images", tmp_path / "new/day 1", ignore=shutil.ignore_patterns("train_*"))
+    predict = ["predict", photos.parent, "-o", sheet, "--model", first]
+    assert "--question" in hybridprompt.refuses(*predict)
+    predict += ["--question", QUESTIONS[0], "--question", "=What is it?", "--top-k", 2]
+    hybridprompt(*predict)
+    correct(sheet, ["red", "cat"] * 4)
+    corrected = sheet.read_bytes()
+    assert "hoose another name" in hybridprompt.refuses(*predict)
+    assert sheet.read_bytes() == corrected
+
+    hybridprompt("train", sheet, "-o", second, f"model.checkpoint={first}")
+    for question, answer in [("=What is it?", "cat"), (QUESTIONS[1], "left|right")]:
+        (row,) = hybridprompt.json("ask", photos / "val_0.png", question, "--model", second)
+        assert row["answers"][0]["answer"] in answer.split("|")
 
 
 def test_a_wrong_model_or_device_is_named(hybridprompt, blip_run, picture):
@@ -117,11 +239,27 @@ def test_the_explain_page_of_a_run(hybridprompt, blip_run, picture, tmp_path):
     (row,) = hybridprompt.json("ask", picture, question, "--model", blip_run)
     with open_page(path) as page:
         assert page.get_by_role("heading", level=1).inner_text() == question
-        for section in ("photo", "answers", "prompt", "topics", "distribution", "attention"):
+        for section in ("photo", "answers", "without", "experts", "prompt", "topics", "distribution", "attention"):
             assert page.locator(f"#{section}").is_visible(), section
         assert row["answers"][0]["answer"] in page.locator("#answers").inner_text()
         assert "[ANS]" in page.locator("#template mark").all_inner_texts()
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+
+
+def test_the_explain_page_of_an_ensemble(hybridprompt, ensemble_run, squares, tmp_path):
+    row, path = json.loads((squares / "train.json").read_text())[0], tmp_path / "page.html"
+    explain = ["explain", squares / row["image"], row["question"], "-o", path, "--model"]
+    hybridprompt(*explain, ensemble_run)
+    with open_page(path) as page:
+        assert "Probe" in page.locator("#experts").inner_text()
+        nearest = page.locator("#neighbours li").first
+        assert nearest.locator("p").all_inner_texts() == [row["question"], row["answer"], "likeness 1.00"]
+        assert nearest.locator("img").evaluate("image => image.naturalWidth") == 40
+        assert page.locator("#prompt, #topics, #attention").count() == 0
+    hybridprompt(*explain, shutil.copytree(ensemble_run / "best", tmp_path / "moved"))
+    with open_page(path) as page:
+        assert page.locator("#neighbours li").first.locator("p").all_inner_texts() == [row["answer"], "likeness 1.00"]
+        assert page.locator("#neighbours img").count() == 0
 
 
 def test_explain_says_that_the_base_model_is_untrained(hybridprompt, tiny_defaults, picture, tmp_path):

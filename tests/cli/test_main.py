@@ -44,7 +44,14 @@ def test_bad_files_are_refused_before_torch_loads(tmp_path):
         "ask absent.png Why?",
         "explain absent.png Why? -o page.html",
         "predict bad.csv -o out.json",
-        "predict good.csv -o out.xlsx",
+        "predict good.csv -o out.txt",
+        "predict good.csv -o out.csv --min-score 2",
+        "predict . --question Why? -o out.csv",
+        "evaluate good.csv --metric bleu",
+        "evaluate good.csv --report page.txt",
+        "train good.csv --metric bleu -o run",
+        "compare good.csv --val good.csv --models blip -o out",
+        "ablate good.csv --val bad.csv -o out",
         "evaluate bad.csv",
         "evaluate good.csv --predictions absent.json",
         "train bad.csv -o run",
@@ -57,12 +64,14 @@ def test_bad_files_are_refused_before_torch_loads(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["bad.csv", "good.csv"]
 
 
-def test_answering_and_refusing_a_recipe_need_no_lavis(tmp_path, blip_run, picture, squares, monkeypatch):
+def test_answering_comparing_and_refusing_a_recipe_need_no_lavis(tmp_path, blip_run, on_blip, picture, squares, monkeypatch):
+    data = f"{squares}/train.json --val {squares}/val.json"
     monkeypatch.setenv("VQAV2_DIR", str(tmp_path))
     expected = {
         f"train {squares}/train.json -o run run.max_epochs=1": 1,
         "train.py --cfg-path projects/vqav2/hybridprompt.yaml": 1,
         f"ask {picture} Why? --model {blip_run}": 0,
+        f"compare {data} -o out --models blip_vqa_untrained {' '.join(on_blip)}": 0,
     }
     for line, (code, loaded) in watch(tmp_path, list(expected)).items():
         assert (code, "lavis" in loaded) == (expected[line], False), line
@@ -100,6 +109,10 @@ def test_control_codes_do_not_reach_the_terminal(hybridprompt):
         (["ask", "a.png", "Why?", "--top-k", "0"], "between 1 and 100"),
         (["ask", "a.png", "Why?", " "], "Question 2 is empty"),
         (["ask", "a.png", "caf\udce9?"], "question 1"),
+        (["ask", "a.png", "Why?", "--min-score", "80"], "between 0 and 1"),
+        (["ask", "a.png", "Why?", "--choices", "red"], "write them as a|b"),
+        (["predict", ".", "-o", "b.csv", "--question", " "], "Question 1 is empty"),
+        (["evaluate", "a.csv", "--prediction-column", "answer=text"], "use --column"),
         (["prompt", ""], "Question 1 is empty"),
         (["explain", "a.png", "Why?", "-o", "a.png"], "must end in .html"),
         (["evaluate", "a.csv", "--predictions", "b.csv", "--model", "run"], "takes no --model"),

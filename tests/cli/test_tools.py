@@ -137,15 +137,11 @@ def test_average_the_last_epochs_or_named_models(hybridprompt, blip_run, picture
 
 
 def test_probes_of_different_questions_are_not_averaged(hybridprompt, blip_run, on_blip, squares, tmp_path):
-    data = [
-        squares / "train.json",
-        "--val",
-        squares / "val.json",
-        "--answers",
-        blip_run / "best/answers.json",
-    ]
-    hybridprompt("train", *data, "--shots", 30, "-o", tmp_path / "other", *on_blip)
-    average = ["average", blip_run, tmp_path / "other", "-o", tmp_path / "mean"]
+    data = [squares / "train.json", "--val", squares / "val.json", "--answers", blip_run / "best/answers.json"]
+    runs = [tmp_path / "30", tmp_path / "36"]
+    for run in runs:
+        hybridprompt("train", *data, "--shots", run.name, "-o", run, *on_blip, "model.experts=[probe]")
+    average = ["average", *runs, "-o", tmp_path / "mean"]
     assert "fitted on different questions" in hybridprompt.refuses(*average)
 
 
