@@ -6,20 +6,8 @@ from lavis_hybridprompt.backbones.images import VisionTransformer
 from lavis_hybridprompt.config import ModelSettings
 from lavis_hybridprompt.nn.checkpoint import Checkpoint, load_frozen
 
-_VIT = {"cls_token": "class_token", "pos_embed": "positions", "patch_embed.proj": "patches", "norm": "norm"}
-_VIT_LAYER = {
-    "attn.qkv": "attention.qkv",
-    "attn.proj": "attention.output",
-    "norm1": "attention_norm",
-    "mlp.fc1": "expand",
-    "mlp.fc2": "contract",
-    "norm2": "mlp_norm",
-}
 _RENAMES = [
-    # Momentum copies, queues and the contrastive and matching heads serve only pretraining.
-    (r"\w+_m\.|\w*queue\w*$|temp$|(vision|text)_proj\.|itm_head\.", None),
-    *renames.table(r"visual_encoder\.", "vision.", _VIT),
-    *renames.table(r"visual_encoder\.blocks\.(\d+)\.", r"vision.stack.layers.\1.", _VIT_LAYER),
+    *renames.lavis_vision(),
     # The token-type table stays: pretraining added its first row to every token, though LAVIS drops it.
     *renames.bert(r"text_encoder\.bert\."),
     *renames.mlm_head(r"text_encoder\."),
