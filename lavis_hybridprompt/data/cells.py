@@ -26,16 +26,6 @@ _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 FORMULA = re.compile(r"'*(?:[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 """What a spreadsheet would run. Leading apostrophes match too, so that adding one can always be undone."""
-_INSTRUCTION = re.compile(
-    r"""(?:(?<=\n)|(?<=[?.]\ )|(?<=\?))
-    (?: (?:please\ )? (?:(?:try\ to\ )?answer|reply|respond|give|provide|keep|use|be|output)\b [^.?\n]*
-        \b(?: (?:single|one|few|1)[\ -](?:word|phrase|number)s? | yes\ or\ no
-            | (?:short|brief|concise)\ (?:answer|phrase|response|reply)
-            | briefly | concisely | succinctly | (?:short|brief|concise)(?=[.!]?\Z) )
-        (?:\ (?:or|and|only|if|as)\b[^.?\n]*)? [.!:]?
-      | (?:short\ )?answer: )\Z""",
-    re.IGNORECASE | re.VERBOSE,
-)
 
 
 @dataclass(frozen=True)
@@ -119,14 +109,11 @@ def unguarded(cell: object) -> object:
 
 
 def as_question(value: Any) -> str:
-    """Without what another model's prompt put around it: an image token, or an order to answer briefly."""
+    """Without the image token of another model's prompt."""
     plain = type(value) is str and value[-1:] == "?" and value[0] not in " <" and value.isprintable()
     if plain and len(value) <= MAX_QUESTION_CHARS:
         return value
     question = as_prose(value, "question", MAX_QUESTION_CHARS)
     if not question:
         raise InputError("the question is empty")
-    bare = question
-    while ending := _INSTRUCTION.search(bare, max(len(bare) - 200, 1)):
-        bare = bare[: ending.start()].rstrip()
-    return bare.removeprefix("<image>").removesuffix("<image>").strip() or question
+    return question.removeprefix("<image>").removesuffix("<image>").strip() or question

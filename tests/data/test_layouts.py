@@ -54,7 +54,7 @@ LAYOUTS = {
         {
             "id": "x",
             "image": "a.png",
-            "conversations": turns(f"<image>\n{COLOUR}\nAnswer using a single word.", "red", COUNT, "2"),
+            "conversations": turns(f"<image>\n{COLOUR}", "red", COUNT, "2"),
         }
     ],
     "llava-printed": [

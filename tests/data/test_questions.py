@@ -202,29 +202,17 @@ def test_quotes_in_an_unquoted_tsv_are_text_and_swallow_no_row(read):
 
 @pytest.mark.parametrize(
     "text",
-    [
-        "<image>\nWhat is it?",
-        "What is it?\nAnswer the question using a single word or phrase.",
-        "What is it? Answer in one word.",
-        "What is it?\n<image>\nGive a very brief answer.",
-        "What is it?\nBe concise. Please respond briefly.",
-        "What is it? Short answer:",
-    ],
+    ["<image>\nWhat is it?", "What is it? <image>"],
 )
-def test_another_models_prompt_is_taken_off_the_question(read, text):
+def test_an_image_token_is_taken_off_the_question(read, text):
     assert read("q.json", one_row(question=text))[0].question == "What is it?"
 
 
 @pytest.mark.parametrize(
     "text",
-    [
-        "Answer in one word.",
-        "Look left. Give the one word on the sign.",
-        "What is it?\nAnswer in French.",
-        "<image>",
-    ],
+    ["What is it?\nAnswer the question using a single word or phrase.", "What is an <image> tag?", "<image>"],
 )
-def test_the_question_itself_is_never_taken_for_a_prompt(read, text):
+def test_the_users_own_words_are_kept(read, text):
     assert read("q.json", one_row(question=text))[0].question == text
 
 
