@@ -162,6 +162,8 @@ class PromptSettings(Settings):
     soft_prompt_length: int = Field(default=4, ge=0, le=64)
     negative_templates: NonNegativeInt = 1
     """The paper's 4 give the same expected loss, since they are averaged, at twice the time."""
+    topic_cues: bool = True
+    """Start the topic classifier from the topics' cues in the question."""
     training_topic: Literal["scheduled", "gold", "predicted"] = "scheduled"
     """Which topic fills the positive template in training; `scheduled` moves from gold to predicted."""
 

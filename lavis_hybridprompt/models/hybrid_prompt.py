@@ -20,6 +20,9 @@ from lavis_hybridprompt.models.prompt_encoder import PromptEncoder, Template
 from lavis_hybridprompt.models.vocabulary import Vocabulary
 from lavis_hybridprompt.prompts.template import TOP, Filling
 
+_CUE_LOGIT = 6.0
+"""A cue is right 19 times in 20, against 23 other topics. Saved models depend on this."""
+
 Templates = list[list[Template]]
 """For each question its positive template, then its negative ones."""
 
@@ -102,7 +105,14 @@ class HybridPrompt(BackboneNetwork):
         inputs = self._text_inputs(questions, templates)
         hidden = self.backbone.read(inputs, questions.visuals, self.prompts.vectors, stack=self.atc.stack)
         states = [(s, self.prompts.place(TOP, t)) for (s,), (t,) in zip(hidden.texts, templates, strict=True)]
-        return self.atc(torch.stack([s[0] for s, _ in states]), torch.stack([s[top] for s, top in states]))
+        logits = self.atc(torch.stack([s[0] for s, _ in states]), torch.stack([s[top] for s, top in states]))
+        return logits + self._cue_logits(questions.texts) if self.settings.topic_cues else logits
+
+    def _cue_logits(self, texts: Sequence[str]) -> Tensor:
+        """Where the topic classifier starts, so that it need only learn the exceptions."""
+        library = self.vocabulary.library
+        cued = [[topic in own for topic in library.topics] for own in map(library.cued_topics, texts)]
+        return _CUE_LOGIT * torch.tensor(cued).to(self.device, non_blocking=True)
 
     def _draw(self, label: Label, predicted: str, progress: float) -> list[Filling]:
         """Contrastive sample filling: the positive filling, then the negative ones."""

@@ -3,18 +3,24 @@
 import random
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
+from lavis_hybridprompt.prompts.cloze import to_cloze
 from lavis_hybridprompt.prompts.template import SAMPLE_SLOTS, Filling
-from lavis_hybridprompt.prompts.topics import Topics
+from lavis_hybridprompt.prompts.topics import Topics, padded_words
 
 LIBRARY_SIZE = 10
+_MOST_WORDS_BEFORE_CUE = 3
+"""Later words describe the scene: "What is next to the phone?" asks for no brand."""
 
 
 @dataclass(frozen=True)
 class SampleLibrary:
     samples: Mapping[str, tuple[str, ...]]
     """Each topic's samples, most frequent first. The topics' order is the classifier's."""
+    cues: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The words by which a question asks for each topic."""
 
     @classmethod
     def build(cls, topics: Topics, labelled: Iterable[tuple[str, str]] = ()) -> "SampleLibrary":
@@ -27,11 +33,28 @@ class SampleLibrary:
             for sample in topics.samples(topic):
                 if len(answers) < len(SAMPLE_SLOTS) and sample.lower() not in map(str.lower, answers):
                     answers.append(sample)
-        return cls({topic: tuple(answers) for topic, answers in frequent.items()})
+        return cls({topic: tuple(answers) for topic, answers in frequent.items()}, topics.cues)
 
     @property
     def topics(self) -> list[str]:
         return list(self.samples)
+
+    def cued_topics(self, question: str) -> list[str]:
+        """The topics that the wording asks for: that of "yes", or those with the question's first cue."""
+        text = padded_words(question)
+        if to_cloze(question).rule == "general":
+            polar = (topic for topic, samples in self.samples.items() if "yes" in map(str.lower, samples))
+            return [] if " or " in text else list(polar)
+        found = {
+            (place, -len(words), topic)
+            for topic, words in self._padded_cues
+            if (place := text.find(words)) >= 0 and text.count(" ", 0, place) <= _MOST_WORDS_BEFORE_CUE
+        }
+        return sorted(topic for *first, topic in found if tuple(first) == min(found)[:2])
+
+    @cached_property
+    def _padded_cues(self) -> list[tuple[str, str]]:
+        return [(topic, padded_words(cue)) for topic, cues in self.cues.items() for cue in cues]
 
     def fixed(self, topic: str) -> Filling:
         """The filling used at inference, so that an answer never depends on chance."""

@@ -33,7 +33,7 @@ class Topics:
         self.names = tuple(self._topics)
         self._listed = _index(self._topics)
         self._cues = {
-            name: sorted((_padded_words(cue) for cue in topic.cues), key=len, reverse=True)
+            name: sorted((padded_words(cue) for cue in topic.cues), key=len, reverse=True)
             for name, topic in self._topics.items()
         }
         self._patterns = [
@@ -66,6 +66,11 @@ class Topics:
             raise InputError(f"unknown topic '{topic}'; {did_you_mean(topic, self.names)}")
         return self._topics[topic].samples
 
+    @property
+    def cues(self) -> dict[str, tuple[str, ...]]:
+        """By topic. The catch-all's fit nearly any question, so they are left out."""
+        return {name: t.cues for name, t in self._topics.items() if t.cues and name != self._catch_all}
+
     def of_answer(self, answer: str) -> tuple[str, ...]:
         """Every topic that the answer can have, the default one first."""
         return self._look_up(answer) or (self._catch_all,)
@@ -75,7 +80,7 @@ class Topics:
         candidates = self.of_answer(answer)
         if len(candidates) == 1:
             return candidates[0]
-        text = _padded_words(question)
+        text = padded_words(question)
         return max(
             candidates, key=lambda name: next((len(cue) for cue in self._cues[name] if cue in text), 0)
         )
@@ -133,7 +138,7 @@ def _normalize(answer: str) -> str:
     return " ".join(answer.lower().replace("_", " ").split()).rstrip(". ")
 
 
-def _padded_words(text: str) -> str:
+def padded_words(text: str) -> str:
     """Words between single spaces, so that a substring test matches whole words only."""
     return f" {' '.join(_WORD.findall(text.lower()))} "
 

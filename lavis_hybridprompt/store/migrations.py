@@ -34,7 +34,7 @@ def names_old_settings(model: Section) -> bool:
 def settings(old: Section) -> dict[str, Any]:
     if old["arch"] != "hybrid_prompt":
         return dict(old)
-    new = {**_AS_IN_FORMAT_1, **old}
+    new = {**_AS_IN_FORMAT_1, "topic_cues": False, **old}
     template, probe, verified = (new.pop(key) for key in _AS_IN_FORMAT_1)
     if template and not (probe or verified):
         return new

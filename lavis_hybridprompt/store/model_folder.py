@@ -101,7 +101,8 @@ def _read_vocabulary(folder: Path, closed: bool) -> Vocabulary:
             f"{folder / ANSWERS} has {len(answers)} answers, but the model was trained with "
             f"{len(answer_topics)}. Restore it; --answers gives a model other candidates."
         )
-    library = SampleLibrary({topic: texts(samples) for topic, samples in topics["samples"].items()})
+    by_topic = TypeAdapter(dict[str, tuple[str, ...]]).validate_python
+    library = SampleLibrary(by_topic(topics["samples"]), by_topic(topics.get("cues", {})))
     return Vocabulary(answers, answer_topics, library, closed and bool(answers))
 
 
@@ -123,7 +124,8 @@ def write_model(
 ) -> None:
     # The tensors come last, and within a run only they change, so a folder is always whole.
     if not (folder / WEIGHTS).exists():
-        topics = {"samples": vocabulary.library.samples, "answer_topics": vocabulary.answer_topics}
+        library = vocabulary.library
+        topics = {"samples": library.samples, "cues": library.cues, "answer_topics": vocabulary.answer_topics}
         write_json(folder / CONFIG, {"format": FORMAT, "model": settings, "closed": vocabulary.closed})
         write_json(folder / ANSWERS, vocabulary.answers)
         write_json(folder / TOPICS, topics)

@@ -7,9 +7,10 @@ from small_models import LABELS, alone, as_if_trained, ask, trainable
 from lavis_hybridprompt.config import AdversarialSettings
 from lavis_hybridprompt.models.adversarial import Shift, adversarial_losses
 from lavis_hybridprompt.models.batch import Objective, Outcome
+from lavis_hybridprompt.models.losses import jensen_shannon
 
 SETTINGS = AdversarialSettings(steps=3, step_size=0.02, alpha=12)
-KINDS = ["tcf", "blip", "albef", "regions"]
+KINDS = ["tcf", "blip", "albef", "regions", "blip_vqa"]
 
 
 def attack(model, questions, labels=LABELS):
@@ -24,7 +25,7 @@ def test_a_worked_example():
 
     def run(perturb):
         logits = perturb(word, [1])
-        return Outcome({"answer": -logits.log_softmax(1)[0, 0]}, logits)
+        return Outcome({"answer": -logits.log_softmax(1)[0, 0]}, lambda: logits)
 
     settings = AdversarialSettings(steps=2, step_size=log(3) / 8**0.5, alpha=2)  # P goes from 1/2 to 1/4
     losses = adversarial_losses(Objective(run, {"fixed": torch.tensor(7.0)}), settings)
@@ -38,7 +39,7 @@ def test_a_worked_example():
 def test_the_inner_steps_raise_the_loss_within_their_bound_and_leave_the_weights_alone(
     build, kind, precision
 ):
-    model = as_if_trained(build(kind, precision=precision)).train()
+    model = as_if_trained(build(kind, precision=precision, dropout=0)).train()
     questions = ask(model)
     losses, deltas = attack(model, questions)
     clean = model.objective(questions, LABELS, 1.0).run(None).losses
@@ -51,6 +52,28 @@ def test_the_inner_steps_raise_the_loss_within_their_bound_and_leave_the_weights
     assert all(parameter.grad is None for parameter in model.parameters())
     sum(losses.values()).backward()
     assert all(parameter.grad.isfinite().all() for parameter in trainable(model).values())
+
+
+@pytest.mark.parametrize("kind", ["blip", "blip_vqa"])
+def test_with_no_answer_head_the_divergence_is_between_the_decoders_first_tokens(build, kind):
+    model = as_if_trained(build(kind, answers=()))
+    questions = ask(model)
+    objective, shift = model.objective(questions, LABELS, 1.0), Shift()
+    jsd = adversarial_losses(objective, SETTINGS, shift)["jsd"]
+    clean, perturbed = objective.run(None).logits(), objective.run(shift).logits()
+    assert clean.shape == (len(LABELS), len(model.backbone.embeddings.words))
+    assert jsd > 0
+    torch.testing.assert_close(
+        jsd, SETTINGS.alpha * jensen_shannon(clean, perturbed).mean(), atol=0, rtol=1e-3
+    )
+    gradients = torch.autograd.grad(jsd, list(trainable(model).values()), allow_unused=True)
+    assert any(gradient is not None and gradient.any() for gradient in gradients)
+
+
+@pytest.mark.parametrize(("kind", "added"), [("blip_vqa", ["perturbed", "jsd"]), ("smolvlm", [])])
+def test_a_network_that_takes_no_perturbation_trains_plainly(build, kind, added):
+    model = build(kind)
+    assert list(model.losses(ask(model), LABELS, 1.0, SETTINGS)) == ["decoder", *added]
 
 
 def test_only_real_text_tokens_move(build):

@@ -4,12 +4,19 @@ import math
 
 import pytest
 import torch
-from small_models import ANSWERS, LABELS, TEXTS, as_if_trained, ask, losses_of, take_steps
+from small_models import ANSWERS, DEVICE, LABELS, TEXTS, as_if_trained, ask, losses_of, rank, take_steps
 from tiny import VOCABULARY
 
-from lavis_hybridprompt.backbones.decoder import Decoding
+from lavis_hybridprompt.answering.batch import Batch
+from lavis_hybridprompt.answering.ensemble import Ensemble
+from lavis_hybridprompt.config import HybridPromptSettings
 from lavis_hybridprompt.models.batch import Questions
+from lavis_hybridprompt.models.vocabulary import Vocabulary
 from lavis_hybridprompt.nn.attention import AttentionLayout
+from lavis_hybridprompt.prompts.library import SampleLibrary
+from lavis_hybridprompt.prompts.topic_file import Topic
+from lavis_hybridprompt.prompts.topics import Topics
+from lavis_hybridprompt.store.model_folder import StoredModel, save_model
 
 CLOZE = "[CLS] the square is [ANS] color"
 SOFT = "and we can notice that [SOFT1] [SOFT2] [SOFT3] [SOFT4]"
@@ -64,8 +71,8 @@ def test_each_row_of_table_4(build, fillings_of, switch, losses, templates, text
 
 
 def test_the_first_losses_are_those_of_level_heads(build):
-    model = build("blip", contrastive_samples=False)
-    model.atc.output.initialise(0.0)
+    model = build("blip", contrastive_samples=False, topic_cues=False)
+    model.atc.output.initialise(0.0).to(DEVICE)
     losses = losses_of(model)
     assert list(losses) == ["atc", "amc", "afv", "decoder"]
     assert losses["atc"].item() == pytest.approx(math.log(24))
@@ -73,7 +80,7 @@ def test_the_first_losses_are_those_of_level_heads(build):
 
 
 def test_the_topic_layer_starts_by_reading_every_word_equally(build):
-    attention, x = build("blip").atc.stack.blocks[0].attention, torch.randn(5, 32)
+    attention, x = build("blip").atc.stack.blocks[0].attention, torch.randn(5, 32, device=DEVICE)
     read = attention(x, [attention.keys_values(x, AttentionLayout.within([5]))])
     torch.testing.assert_close(read, 16 * x.mean(0).expand(5, -1), atol=1e-4, rtol=0)
 
@@ -89,7 +96,7 @@ def test_the_topic_loss_is_the_cross_entropy_of_the_gold_topic(build):
 def test_the_decoder_loss_weighs_each_answer_by_its_share(build):
     model = build("blip")
     questions, decoder = ask(model), model.backbone.decoder
-    answering = Decoding(decoder, model.read(questions, [[], [], []]).questions)
+    answering = decoder.decoding(model.read(questions, [[], [], []]).questions)
     expected = 0
     for row, label in enumerate(LABELS):
         for answer, share in label.shares.items():
@@ -150,39 +157,71 @@ def test_training_moves_from_the_gold_topic_to_the_predicted_one(build, fillings
 
 
 def test_no_label_reaches_inference(build, fillings_of):
-    assert [field.name for field in dataclasses.fields(Questions)] == ["visuals", "images", "texts"]
+    assert [field.name for field in dataclasses.fields(Questions)] == [
+        "visuals",
+        "images",
+        "texts",
+        "kv_cache",
+    ]
+    assert list(inspect.signature(Batch).parameters) == ["pictures", "images", "texts", "choices"]
     model = always_predicts(as_if_trained(build("blip")), "animal")
     assert not any(
-        "label" in name for call in (model.rank, model.best) for name in inspect.signature(call).parameters
+        "label" in name
+        for call in (model.scores, Ensemble.rank, Ensemble.best)
+        for name in inspect.signature(call).parameters
     )
     questions = ask(model)
-    before = model.rank(questions, 5)
+    before = rank(model, questions, 5)
     sum(losses_of(model.train()).values()).backward()
-    model.eval().evidence(questions, LABELS)
-    assert model.rank(questions, 5) == before
+    losses_of(model.eval())
+    assert rank(model, questions, 5) == before
     assert (
-        fillings_of(model, lambda: model.rank(questions)) == [[model.vocabulary.library.fixed("animal")]] * 3
+        fillings_of(model, lambda: rank(model, questions)) == [[model.vocabulary.library.fixed("animal")]] * 3
     )
 
 
 def test_the_decoder_reads_the_template_only_through_its_gate(build):
     model = build("blip", answers=())
     questions = ask(model)
-    before = model.rank(questions, 3)
+    before = rank(model, questions, 3)
     with torch.no_grad():
         model.prompts.vectors += torch.randn_like(model.prompts.vectors)
-        assert model.rank(questions, 3) == before
+        assert rank(model, questions, 3) == before
         model.gate += 1
-    assert model.rank(questions, 3) != before
+    assert rank(model, questions, 3) != before
 
 
-def test_calibration_fits_the_weights_and_they_are_saved(build):
-    model, other = build("blip"), build("blip")
-    assert model.fits_score_weights
-    take_steps(model, 5)
-    evidence = model.evidence(ask(model), LABELS)
-    assert [rows[:, -1].max() for rows in evidence] == [1, 1, 1]
-    model.fit_score_weights(evidence)
-    assert not model.score_weights.equal(other.score_weights)
-    other.load_trained_state(model.trained_state(), "a run")
-    assert model.score_weights.equal(other.score_weights)
+def test_with_no_heads_and_a_closed_gate_the_template_is_not_read(build):
+    model = build("blip", answers=())
+    assert not model.reads_template
+    assert as_if_trained(model).reads_template and build("blip").reads_template
+
+
+def predicted_topics(model, texts):
+    return [filling.topic for filling in model.predicted_fillings(ask(model, texts, [0] * len(texts)))]
+
+
+@pytest.mark.parametrize("kind", ["blip", "regions"])
+def test_the_topic_classifier_starts_from_what_the_question_says(build, kind):
+    assert predicted_topics(build(kind), TEXTS) == ["color", "judge", "number"]
+    assert predicted_topics(build(kind, topic_cues=False), TEXTS) != ["color", "judge", "number"]
+
+
+def test_a_question_with_no_cue_is_left_to_the_classifier(build):
+    cued, plain = (as_if_trained(build("blip", topic_cues=cues)) for cues in (True, False))
+    questions = ask(cued, ["What is behind the chair?"], [0])
+    assert cued.classify_topics(questions).equal(plain.classify_topics(questions))
+
+
+def test_a_stored_model_keeps_its_own_cues(tiny_blip, tmp_path):
+    topics = Topics({"shade": Topic(cues=("color",)), "count": Topic(cues=("how many",))})
+    settings = HybridPromptSettings(weights=str(tiny_blip))
+    save_model(Ensemble(settings, Vocabulary((), (), SampleLibrary.build(topics))), tmp_path)
+    model = StoredModel.open(tmp_path).build().networks["hybrid_prompt"]
+    assert predicted_topics(model, TEXTS[::2]) == ["shade", "count"]
+
+
+def test_training_overrules_a_wrong_cue(build):
+    model = build("regions")
+    take_steps(model, 10, labels=[dataclasses.replace(label, topic="animal") for label in LABELS])
+    assert predicted_topics(model, TEXTS) == ["animal"] * 3

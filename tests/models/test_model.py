@@ -1,24 +1,31 @@
-"""What holds for every model on every backbone."""
+"""What holds for every network on every backbone."""
 
 import copy
+from dataclasses import replace
+from itertools import product
 
 import pytest
 import torch
 from small_models import (
     ANSWERS,
+    LABELS,
     TEXTS,
     alone,
     as_if_trained,
     ask,
     assert_same_ranking,
+    best,
+    ensemble_of,
     losses_of,
+    rank,
     take_steps,
     trainable,
 )
 
 from lavis_hybridprompt.errors import InputError
 
-KINDS = ["blip", "albef", "regions", "tcf"]
+KINDS = ["blip", "albef", "regions", "tcf", "blip_vqa", "smolvlm"]
+TUNED = [*product(KINDS[:5], ["adapters", "all"]), ("smolvlm", "adapters")]
 SWITCHES = [
     "answer_verification",
     "soft_prompts",
@@ -27,9 +34,9 @@ SWITCHES = [
     "prompt_concatenation",
 ]
 VARIANTS = [
-    *((kind, {"tune": tune}) for kind in KINDS for tune in ("adapters", "all", "prompts")),
+    *((kind, {"tune": tune}) for kind, tune in [*TUNED, *product(KINDS[:4], ["prompts"])]),
     *((kind, {"tune": "adapters", switch: False}) for kind in KINDS[:3] for switch in SWITCHES),
-    *((kind, {"tune": "all", "train_vision": True}) for kind in KINDS[:2]),
+    *((kind, {"tune": "all", "train_vision": True}) for kind in ("blip", "albef", "blip_vqa")),
     *((kind, {"precision": "bfloat16"}) for kind in KINDS),
     ("blip", {"prior": "none", "tune": "all"}),
     ("blip", {"soft_prompt_length": 0}),
@@ -55,7 +62,7 @@ def test_training_reaches_every_trainable_parameter_and_lowers_the_loss(build, k
 def test_a_model_learns_three_questions(build, kind):
     model = build(kind)
     take_steps(model, 120, rate=3e-3)
-    assert model.best(ask(model)) == ["red", "yes", "2"]
+    assert best(model, ask(model)) == ["red", "yes", "2"]
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
@@ -63,15 +70,15 @@ def test_a_model_learns_three_questions(build, kind):
 @torch.no_grad()
 def test_an_answer_and_its_score_do_not_depend_on_the_batch(build, kind, precision):
     model = as_if_trained(build(kind, precision=precision, dropout=0.3))
-    questions = ask(model, [*TEXTS, "", "is it red or " * 20], [0, 1, 0, 1, 1])
-    for row, ranking in enumerate(model.rank(questions, 3)):
-        assert_same_ranking(model.rank(alone(questions, row), 3)[0], ranking, 1e-4)
+    questions = ask(model, [*TEXTS, "?", "is it red or " * 12], [0, 1, 0, 1, 1])
+    for row, ranking in enumerate(rank(model, questions, 3)):
+        assert_same_ranking(rank(model, alone(questions, row), 3)[0], ranking, 1e-4)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_scores_depend_on_the_image(build, kind):
     model = as_if_trained(build(kind))
-    one, other = model.rank(ask(model, [TEXTS[0]] * 2, [0, 1]), len(ANSWERS))
+    one, other = rank(model, ask(model, [TEXTS[0]] * 2, [0, 1]), len(ANSWERS))
     assert dict(one) != pytest.approx(dict(other), abs=1e-6)
 
 
@@ -94,25 +101,36 @@ def test_activation_checkpointing_gives_the_same_gradients(build, kind):
     assert kept[1] < kept[0]
 
 
-@pytest.mark.parametrize("tune", ["adapters", "all"])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("kind", "tune"), TUNED)
 def test_answers_follow_the_weights_through_steps_loading_and_copying(build, kind, tune):
     model, other = build(kind, tune=tune), build(kind, tune=tune)
     questions = ask(model)
-    before, _ = model.rank(questions, 3), other.rank(questions, 3)
+    before, _ = rank(model, questions, 3), rank(other, questions, 3)
     take_steps(model, 2)
-    after = model.rank(questions, 3)
+    after = rank(model, questions, 3)
     assert after != before
-    other.load_trained_state(model.trained_state(), "the first model")
-    assert other.rank(questions, 3) == copy.deepcopy(model).rank(questions, 3) == after
+    ensemble_of(other).load_trained_state(ensemble_of(model).trained_state(), "the first model")
+    assert rank(other, questions, 3) == rank(copy.deepcopy(model), questions, 3) == after
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_inference_path_gives_the_training_paths_losses(build, kind):
-    model = as_if_trained(build(kind, tune="adapters"))
+    model = as_if_trained(build(kind, tune="adapters", dropout=0))
     training = losses_of(model.train())
     with torch.no_grad():
         torch.testing.assert_close(losses_of(model.eval()), training, atol=1e-4, rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_unlisted_answer_is_not_learnt_as_the_first_of_the_list(build, kind):
+    model = build(kind)
+    labels = [replace(label, shares={"green": 1.0}) for label in LABELS]
+    assert not model.vocabulary.soft_scores(labels).any()
+    losses = losses_of(model, labels)
+    assert losses.get("amc", 0) == losses.get("answer", 0) == 0
+    if model.decoder_term:
+        take_steps(model, 20, labels=labels)
+        assert best(model, ask(model), [ANSWERS[0], "green"]) == ["green"] * 3
 
 
 def test_training_one_model_leaves_its_checkpoint_as_it_was(build):
@@ -126,7 +144,7 @@ def test_training_one_model_leaves_its_checkpoint_as_it_was(build):
     ("kind", "settings"), [("tcf", {}), ("regions", {}), ("albef", {}), ("blip", {"prior": "none"})]
 )
 def test_a_model_with_no_trained_head_refuses_to_answer(build, kind, settings):
-    model = build(kind, **settings)
+    model = ensemble_of(build(kind, **settings))
     with pytest.raises(InputError, match="no trained answer head"):
         model.check_can_answer()
     model.load_trained_state(model.trained_state(), "a run")
@@ -134,8 +152,9 @@ def test_a_model_with_no_trained_head_refuses_to_answer(build, kind, settings):
 
 
 def test_trained_tensors_of_another_answer_list_are_refused(build):
+    shorter = ensemble_of(build("blip", answers=ANSWERS[:4]))
     with pytest.raises(InputError, match="a run does not fit this model"):
-        build("blip").load_trained_state(build("blip", answers=ANSWERS[:4]).trained_state(), "a run")
+        ensemble_of(build("blip")).load_trained_state(shorter.trained_state(), "a run")
 
 
 def test_only_a_frozen_vit_has_an_identity_to_cache_by(build):

@@ -1,8 +1,9 @@
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from small_models import as_if_trained, ask, hybrid_prompt
+from small_models import as_if_trained, ask, best, hybrid_prompt
 
+from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.prompts.template import Filling
 
 TYPED = ["[MASK]", "[ANS]", "[SEP]", "[CLS]", "[TOP]", "[SOFT1]", "[ENC]", "[PAD]"]
@@ -31,9 +32,15 @@ def test_the_slots_are_ours_whatever_is_typed(model, question, filled):
     assert tokens.index("which") <= 16 + 2
 
 
-def test_long_questions_and_typed_slots_are_answered(model):
-    questions = ask(model, [*LONG, " ".join(TYPED)], [0, 0, 1, 1])
-    assert [answer in model.vocabulary.answers for answer in model.best(questions)] == [True] * 4
+def test_typed_slots_are_answered(model):
+    (answer,) = best(model, ask(model, [" ".join(TYPED[:2])], [0]))
+    assert answer in model.vocabulary.answers
+
+
+@pytest.mark.parametrize("question", LONG, ids=["what", "how many", "no rule"])
+def test_a_long_question_is_refused_and_not_cut(model, question):
+    with pytest.raises(InputError, match="max_question_tokens is 16"):
+        best(model, ask(model, [question], [0]))
 
 
 def test_a_long_sample_is_shortened(model):

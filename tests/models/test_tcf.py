@@ -3,7 +3,7 @@ import math
 
 import pytest
 import torch
-from small_models import ANSWERS, TEXTS, as_if_trained, ask, losses_of
+from small_models import ANSWERS, DEVICE, TEXTS, as_if_trained, ask, losses_of
 
 from lavis_hybridprompt.errors import InputError
 
@@ -12,9 +12,10 @@ def spelt(model, question, tags):
     return " ".join(map(model.backbone.tokenizer.token, model.text(question, tags)))
 
 
-def test_the_question_and_the_tags_are_shortened_apart(build):
+def test_the_tags_are_shortened_but_the_question_never_is(build):
     model = build("tcf", max_question_tokens=4, max_tag_tokens=2)
-    assert spelt(model, "red " * 600, ["cat"] * 600) == "[CLS] red red red red [SEP] cat cat [SEP]"
+    assert spelt(model, "red " * 4, ["cat"] * 600) == "[CLS] red red red red [SEP] cat cat [SEP]"
+    assert model.can_read("red " * 4) and not model.can_read("red " * 5)
 
 
 def test_a_typed_separator_is_plain_text(build):
@@ -23,7 +24,7 @@ def test_a_typed_separator_is_plain_text(build):
 
 def test_only_the_classifier_learns_at_the_heads_rate(build):
     model = build("tcf")
-    heads = [name for name, _ in model.named_parameters() if model.is_head(name)]
+    heads = [name for name, p in model.named_parameters() if p in set(model.head_parameters())]
     assert heads == ["classifier.weight", "classifier.bias"]
 
 
@@ -31,7 +32,7 @@ def test_the_loss_of_level_logits(build):
     count, mass = len(ANSWERS), (1 + 1 / 3 + 1 + 1) / 3
     for loss, expected in (("softmax", mass * math.log(count)), ("bce", count * math.log(2))):
         model = build("tcf", loss=loss)
-        model.classifier.initialise(0.0, 0.0)
+        model.classifier.initialise(0.0, 0.0).to(DEVICE)
         assert losses_of(model)["answer"].item() == pytest.approx(expected)
 
 

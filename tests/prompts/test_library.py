@@ -1,5 +1,8 @@
+import gzip
+import json
 import random
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -52,3 +55,34 @@ def test_negatives_are_distinct_other_topics_as_many_as_there_are(excluded, coun
     assert len({filling.topic for filling in negatives} - excluded) == len(negatives)
     assert len(negatives) == min(count, 6 - len(excluded))
     assert all(set(filling.samples) <= set(library.samples[filling.topic]) for filling in negatives)
+
+
+@pytest.mark.parametrize(
+    ("question", "topics"),
+    [
+        ("What color is the cup?", ["color"]),
+        ("what COLOUR is the animal", ["color"]),
+        ("What kind of animal has this color?", ["animal"]),
+        ("Who makes this?", ["brand"]),
+        ("What is she eating?", ["food", "fruit"]),
+        ("Is the color bright?", ["judge"]),
+        ("Is it red or blue?", []),
+        ("What is next to the phone?", []),
+        ("", []),
+    ],
+)
+def test_a_question_is_cued_by_its_form_or_its_first_and_longest_cue(question, topics):
+    assert SampleLibrary.build(Topics.builtin()).cued_topics(question) == topics
+
+
+def test_cues_are_right_on_real_questions(real_data):
+    rows = json.loads(gzip.decompress((real_data / "vqav2_text/questions.json.gz").read_bytes()))
+    topics = Topics.builtin()
+    library = SampleLibrary.build(topics)
+    right = [
+        (topics.label(row["question"], row["multiple_choice_answer"]) in cued) / len(cued)
+        for row in rows
+        if (cued := library.cued_topics(row["question"]))
+    ]
+    assert len(right) > 0.8 * len(rows)
+    assert sum(right) > 0.93 * len(right)

@@ -128,14 +128,14 @@ def trainable(model):
     return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
 
 
-def take_steps(model, steps, rate=1e-2):
+def take_steps(model, steps, rate=1e-2, labels=LABELS):
     """Train on the three questions. Returns each step's loss, and the parameters that had a gradient."""
     optimizer = torch.optim.AdamW(trainable(model).values(), rate, fused=True)
     totals, reached = [], set()
     model.train()
     for _ in range(steps):
         optimizer.zero_grad()
-        total = sum(losses_of(model).values())
+        total = sum(losses_of(model, labels).values())
         total.backward()
         reached |= {name for name, p in trainable(model).items() if p.grad is not None and p.grad.any()}
         optimizer.step()
