@@ -84,7 +84,9 @@ def test_blip_91_lavis_76_and_537_plain_strings_without_ids_train_on_one_cpu(
     data = write_rows(
         "d.json", [{"image": image, "question": "Is it?", "answer": "yes"} for image in images[:8]]
     )
-    metrics = hybridprompt.json("train", data, "-o", tmp_path / "run", *on_both, "run.max_epoch=2", "run.train_on_held_out=false")
+    metrics = hybridprompt.json(
+        "train", data, "-o", tmp_path / "run", *on_both, "run.max_epoch=2", "run.train_on_held_out=false"
+    )
     assert (metrics["accuracy"], metrics["steps"]) == (100, 2)
     assert read(tmp_path / "run/best/answers.json") == ["yes"]
     assert hybridprompt.json("evaluate", data, "--model", tmp_path / "run")["accuracy"] == 100
@@ -97,7 +99,15 @@ def test_albef_86_and_40_the_answer_list_travels_and_may_hold_an_empty_answer(
     rows = [
         {"image": image, "question": "What?", "answer": answers[2 + n % 2]} for n, image in enumerate(images)
     ]
-    train = ["train", write_rows("d.json", rows), "-o", run, *on_blip, "model.arch=hybrid_prompt", "--answers"]
+    train = [
+        "train",
+        write_rows("d.json", rows),
+        "-o",
+        run,
+        *on_blip,
+        "model.arch=hybrid_prompt",
+        "--answers",
+    ]
     hybridprompt(*train, write_rows("list.json", answers))
     assert "another run" in hybridprompt.refuses(*train, write_rows("list.json", answers[::-1]))
 

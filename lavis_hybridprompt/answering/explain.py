@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import compress, islice, product
 
 import numpy as np
@@ -46,10 +47,8 @@ _TITLES = {
     OUTSIDE: "Outside the training answers",
 }
 _UNTRAINED = "This model is untrained: it answers as its pretrained weights do."
-_UNFAMILIAR = (
-    "The pretrained model answered alone, because this image and question are unlike the training rows."
-)
-_UNREADABLE = "The pretrained model answered alone, because no trained expert can read this question."
+_UNFAMILIAR = "this image and question are unlike the training rows"
+_UNREADABLE = "no other expert can read this question"
 
 
 @torch.no_grad()
@@ -70,11 +69,6 @@ def explain(
     (pool,) = model.pools(batch, _ANSWERS, candidates)
     answers = model.ranked([pool], model.mix)[0][:_ANSWERS]
 
-    notes = [f"It read only this: {text}" for text in dict.fromkeys(parts.values()) if text != question]
-    if not pool.familiar:
-        notes.append(_UNREADABLE if len(parts) < len(model.readers) and len(parts) == 1 else _UNFAMILIAR)
-    elif not model.vocabulary.answers or model.mix == FALLBACK:
-        notes.append(_UNTRAINED)
     network, template = model.networks.get("hybrid_prompt"), None
     if (
         isinstance(network, HybridPrompt)
@@ -90,13 +84,25 @@ def explain(
         experts=list(_expert_views(model, pool, parts, answers[0].answer)),
         neighbours=list(islice(_neighbours(model, batch, parts.get(PRETRAINED), recall), _NEIGHBOURS)),
         template=template,
-        notes=notes,
+        notes=list(_notes(model, pool, question, parts)),
     )
+
+
+def _notes(model: Ensemble, pool: Pool, question: str, parts: dict[str, str]) -> Iterator[str]:
+    if not pool.familiar:
+        (alone,) = pool.decoders
+        voters = (name for name in model.readers if name != PRETRAINED or model.mix.weights.get(name))
+        cause = _UNREADABLE if parts.keys().isdisjoint(voters) else _UNFAMILIAR
+        yield f"{_TITLES.get(alone, alone)} answered alone, because {cause}."
+    elif not model.vocabulary.answers or model.mix == FALLBACK:
+        yield _UNTRAINED
+    for text in dict.fromkeys(text for text in parts.values() if text != question):
+        yield f"An expert read only this part of the text: {text}"
 
 
 def _expert_views(model: Ensemble, pool: Pool, parts: dict[str, str], best: str) -> Iterator[ExpertView]:
     silent = {term for name, n in model.networks.items() if name not in parts for term in n.start_weights}
-    weights = (model.mix if pool.familiar else FALLBACK).weights
+    weights = model.mix.weights if pool.familiar else dict.fromkeys(pool.decoders, 1.0)
     for term in sorted(filter(weights.get, weights), key=lambda term: (term == OUTSIDE, -weights[term])):
         title, weight, scores = _TITLES.get(term, term), weights[term], pool.scores.get(term)
         if scores is None or term in silent:
@@ -118,7 +124,8 @@ def _neighbours(model: Ensemble, batch: Batch, text: str | None, recall: Recall)
     if not (probe and pretrained and text):
         return
     features = States(pretrained, batch.seen_by(pretrained.vision, model.device, [text])).features
-    likeness = probe.likeness(features.cpu())[0]
+    features = features[:, : len(probe.centre)].cpu()
+    likeness = probe.likeness(features)[0] / replace(probe, landmarks=features).likeness(features)[0]
     for place in likeness.argsort(descending=True).tolist():
         row, label = recall(int(probe.keys[place])), int(probe.labels[place])
         if row or label >= 0:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from lavis_hybridprompt.api.files import Data, DataLike, refuse_inputs
 from lavis_hybridprompt.data.answers import checked_answers
-from lavis_hybridprompt.data.cells import MAX_QUESTION_CHARS, as_prose
+from lavis_hybridprompt.data.cells import MAX_QUESTION_CHARS, as_prose, as_question
 from lavis_hybridprompt.data.choices import as_choices
 from lavis_hybridprompt.data.predictions import check_writable
 from lavis_hybridprompt.errors import InputError
@@ -22,7 +22,7 @@ def checked_questions(questions: Sequence[str]) -> list[str]:
     ]
     if "" in texts:
         raise InputError(f"Question {texts.index('') + 1} is empty.")
-    return texts
+    return list(map(as_question, texts))
 
 
 def check_top_k(top_k: int) -> None:

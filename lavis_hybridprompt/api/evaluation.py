@@ -10,6 +10,7 @@ from lavis_hybridprompt.api.checks import check_min_score, check_page_output
 from lavis_hybridprompt.api.extras import load_plugin
 from lavis_hybridprompt.api.files import Data, DataLike, PathLike
 from lavis_hybridprompt.api.replies import reaches
+from lavis_hybridprompt.data.choices import spelt_out
 from lavis_hybridprompt.data.prediction_joins import match_predictions
 from lavis_hybridprompt.data.prediction_rows import NAME_THE_COLUMN, Prediction, Predictions, read_predictions
 from lavis_hybridprompt.data.questions import COLUMNS
@@ -48,7 +49,7 @@ def evaluate_predictions(
         _require_scores(rows, given.name)
     return evaluate_answers(
         records,
-        [row.answer for row in rows],
+        spelt_out(records, [row.answer for row in rows]),
         [row.score for row in rows],
         metric=metric,
         min_score=min_score,

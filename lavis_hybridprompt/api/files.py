@@ -58,18 +58,13 @@ class Data:
             )
         return list(self._records)
 
-    def as_split(self) -> dict[str, Any]:
-        """As a recipe names a split."""
-        optional = {"images": self.images, "columns": dict(self.columns), "references": self.annotations}
-        return {"storage": self.path, **{key: value for key, value in optional.items() if value}}
-
 
 def check_predictions_output(output: Path, *inputs: PathLike | None) -> None:
     """Only earlier predictions may be replaced, and never those that are being read."""
     check_prediction_path(output)
     refuse_inputs(output, *inputs)
     if output.exists() and output.stat().st_size and not holds_predictions(output):
-        raise InputError(f"{output} exists and does not hold predictions. Choose another name.")
+        raise InputError(f"{output} is not untouched output of predict; delete it or choose another name.")
 
 
 def refuse_inputs(output: Path, *inputs: PathLike | None) -> None:

@@ -6,7 +6,7 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from itertools import takewhile
 
-from lavis_hybridprompt.cli import answering, tools, training
+from lavis_hybridprompt.cli import answering, serving, tools, training
 from lavis_hybridprompt.cli.console import console
 from lavis_hybridprompt.errors import did_you_mean
 
@@ -16,6 +16,7 @@ _COMMANDS = [
     (answering.predict, answering.predict_options),
     (answering.evaluate, answering.evaluate_options),
     (answering.explain, answering.explain_options),
+    (serving.serve, serving.serve_options),
     (training.train, training.train_options),
     (training.compare, training.compare_options),
     (training.ablate, training.ablate_options),

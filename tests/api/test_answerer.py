@@ -59,7 +59,11 @@ def test_choices_and_min_score(ensemble_run, picture):
     assert first.score + second.score == pytest.approx(1)
     assert model.ask(picture, QUESTION, 5, choices=["Crimson", "blue"], min_score=first.score) == [first]
     assert model.ask(picture, [QUESTION], min_score=1) == [[]]
-    for options, cause in [({"choices": []}, "no answers"), ({"choices": ["a", "A"]}, "repeats"), ({"min_score": 2}, "0 and 1")]:
+    for options, cause in [
+        ({"choices": []}, "no answers"),
+        ({"choices": ["a", "A"]}, "repeats"),
+        ({"min_score": 2}, "0 and 1"),
+    ]:
         with pytest.raises(InputError, match=cause):
             model.ask(picture, QUESTION, **options)
 

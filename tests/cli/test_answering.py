@@ -44,7 +44,9 @@ def test_predict_keeps_order_and_ids_and_agrees_with_ask(hybridprompt, blip_run,
     (data, rows), output = interleaved, tmp_path / "new/out.json"
     assert hybridprompt("predict", data, "-o", output, "--model", blip_run).out == f"{output}\n"
     asked = [hybridprompt.json("ask", row["image"], row["question"], "--model", blip_run) for row in rows]
-    written = [row | {"image": (output.parent / row["image"]).resolve()} for row in json.loads(output.read_text())]
+    written = [
+        row | {"image": (output.parent / row["image"]).resolve()} for row in json.loads(output.read_text())
+    ]
     assert written == [
         row | {"answer": found["answers"][0]["answer"]} for row, (found,) in zip(rows, asked, strict=True)
     ]
@@ -113,10 +115,14 @@ def test_evaluate_reports_beside_the_untrained_model_and_the_training_rows(
     hybridprompt, tiny_defaults, ensemble_run, blip_run, squares, write_rows, tmp_path
 ):
     rows = json.loads((squares / "val.json").read_text())
-    hybridprompt("predict", squares / "val.json", "-o", tmp_path / "base.json")
+    hybridprompt(
+        "predict", squares / "val.json", "-o", tmp_path / "base.json", "--precision", "float32", "--top-k", 1
+    )
     # No training row has these answers, and the untrained model gives them all.
     echoes = json.loads((tmp_path / "base.json").read_text())
-    data = write_rows("rows.json", [row | {"answer": e["answer"]} for row, e in zip(rows, echoes, strict=True)])
+    data = write_rows(
+        "rows.json", [row | {"answer": e["answer"]} for row, e in zip(rows, echoes, strict=True)]
+    )
     for run in (ensemble_run, blip_run):
         evaluate = ["evaluate", data, "--images", squares, "--model", run, "--metric", "anls"]
         report = hybridprompt.json(*evaluate, "--report", tmp_path / "page.html")
@@ -128,12 +134,20 @@ def test_evaluate_reports_beside_the_untrained_model_and_the_training_rows(
 
 
 def test_evaluate_another_tools_predictions(hybridprompt, write_rows):
-    data = write_rows("d.json", [{"question_id": 1, "image": "a.png", "question": "How many?", "answer": "100"}])
+    data = write_rows(
+        "d.json", [{"question_id": 1, "image": "a.png", "question": "How many?", "answer": "100"}]
+    )
     evaluate = ["evaluate", data, "--predictions", write_rows("p.json", [{"question_id": 1, "text": "103"}])]
     assert "--prediction-column answer=NAME" in hybridprompt.refuses(*evaluate)
     evaluate += ["--prediction-column", "answer=text"]
     assert hybridprompt.json(*evaluate)["accuracy"] == 0
     assert hybridprompt.json(*evaluate, "--metric", "relaxed")["accuracy"] == 100
+
+
+def test_a_predicted_letter_stands_for_its_choice(hybridprompt, write_rows):
+    row = {"question_id": 1, "image": "a.png", "question": "What?", "choices": ["cat", "dog"], "answer": "B"}
+    data, predictions = write_rows("d.json", [row]), write_rows("p.json", [{"question_id": 1, "answer": "B"}])
+    assert hybridprompt.json("evaluate", data, "--predictions", predictions)["accuracy"] == 100
 
 
 def test_ask_predict_and_evaluate_abstain_alike(hybridprompt, ensemble_run, squares, picture, tmp_path):
@@ -163,7 +177,9 @@ def test_a_line_break_cannot_forge_an_answer(hybridprompt, tiny_defaults, pictur
 
 def test_choices_bound_each_answer(hybridprompt, ensemble_run, picture, tmp_path):
     choices = ["cat|dog", "", "Left|fire hydrant|2"]
-    (tmp_path / "q.csv").write_text("image,question,choices\n" + "".join(f"{picture},What?,{c}\n" for c in choices))
+    (tmp_path / "q.csv").write_text(
+        "image,question,choices\n" + "".join(f"{picture},What?,{c}\n" for c in choices)
+    )
     hybridprompt("predict", tmp_path / "q.csv", "-o", tmp_path / "p.json", "--model", ensemble_run)
     for own, row in zip(choices, json.loads((tmp_path / "p.json").read_text()), strict=True):
         given = ["--choices", own] if own else []
@@ -174,7 +190,9 @@ def test_choices_bound_each_answer(hybridprompt, ensemble_run, picture, tmp_path
 
 def test_smolvlm_and_its_tiles(hybridprompt, tiny_defaults, picture):
     ask = ["ask", picture, QUESTIONS[0], "--choices", "red|blue"]
-    whole, one, two = (hybridprompt.json(*ask, "--model", "smolvlm", *more) for more in ([], ["--tiles", 1], ["--tiles", 2]))
+    whole, one, two = (
+        hybridprompt.json(*ask, "--model", "smolvlm", *more) for more in ([], ["--tiles", 1], ["--tiles", 2])
+    )
     assert hybridprompt.json(*ask) != whole == one != two
     assert "Try --model smolvlm" in hybridprompt.refuses(*ask, "--tiles", 2)
     assert "tiles" in hybridprompt.refuses(*ask, "--model", "smolvlm", "--tiles", 0)
@@ -204,14 +222,18 @@ def correct(sheet, answers):
     rows = json.loads(text) if is_json else csv.DictReader(text.splitlines())
     rows = [row | {"answer": answer} for row, answer in zip(rows, answers, strict=True)]
     with sheet.open("w", newline="") as file:
-        json.dump(rows, file) if is_json else csv.writer(file).writerows([rows[0], *(r.values() for r in rows)])
+        json.dump(rows, file) if is_json else csv.writer(file).writerows(
+            [rows[0], *(r.values() for r in rows)]
+        )
 
 
 @pytest.mark.parametrize("name", ["sheet.csv", "sheet.xlsx", "sheet.json"])
 def test_a_folders_corrected_sheet_updates_the_model(hybridprompt, on_blip, squares, tmp_path, name):
     first, second, sheet = tmp_path / "first", tmp_path / "second", tmp_path / "sheets" / name
     hybridprompt("train", squares / "train.json", "-o", first, *on_blip, "model.experts=[probe]")
-    photos = shutil.copytree(squares / "images", tmp_path / "new/day 1", ignore=shutil.ignore_patterns("train_*"))
+    photos = shutil.copytree(
+        squares / "images", tmp_path / "new/day 1", ignore=shutil.ignore_patterns("train_*")
+    )
     predict = ["predict", photos.parent, "-o", sheet, "--model", first]
     assert "--question" in hybridprompt.refuses(*predict)
     predict += ["--question", QUESTIONS[0], "--question", "=What is it?", "--top-k", 2]
@@ -239,7 +261,16 @@ def test_the_explain_page_of_a_run(hybridprompt, blip_run, picture, tmp_path):
     (row,) = hybridprompt.json("ask", picture, question, "--model", blip_run)
     with open_page(path) as page:
         assert page.get_by_role("heading", level=1).inner_text() == question
-        for section in ("photo", "answers", "without", "experts", "prompt", "topics", "distribution", "attention"):
+        for section in (
+            "photo",
+            "answers",
+            "without",
+            "experts",
+            "prompt",
+            "topics",
+            "distribution",
+            "attention",
+        ):
             assert page.locator(f"#{section}").is_visible(), section
         assert row["answers"][0]["answer"] in page.locator("#answers").inner_text()
         assert "[ANS]" in page.locator("#template mark").all_inner_texts()
@@ -258,7 +289,10 @@ def test_the_explain_page_of_an_ensemble(hybridprompt, ensemble_run, squares, tm
         assert page.locator("#prompt, #topics, #attention").count() == 0
     hybridprompt(*explain, shutil.copytree(ensemble_run / "best", tmp_path / "moved"))
     with open_page(path) as page:
-        assert page.locator("#neighbours li").first.locator("p").all_inner_texts() == [row["answer"], "likeness 1.00"]
+        assert page.locator("#neighbours li").first.locator("p").all_inner_texts() == [
+            row["answer"],
+            "likeness 1.00",
+        ]
         assert page.locator("#neighbours img").count() == 0
 
 

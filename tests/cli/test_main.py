@@ -64,7 +64,9 @@ def test_bad_files_are_refused_before_torch_loads(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["bad.csv", "good.csv"]
 
 
-def test_answering_comparing_and_refusing_a_recipe_need_no_lavis(tmp_path, blip_run, on_blip, picture, squares, monkeypatch):
+def test_answering_comparing_and_refusing_a_recipe_need_no_lavis(
+    tmp_path, blip_run, on_blip, picture, squares, monkeypatch
+):
     data = f"{squares}/train.json --val {squares}/val.json"
     monkeypatch.setenv("VQAV2_DIR", str(tmp_path))
     expected = {

@@ -137,7 +137,13 @@ def test_average_the_last_epochs_or_named_models(hybridprompt, blip_run, picture
 
 
 def test_probes_of_different_questions_are_not_averaged(hybridprompt, blip_run, on_blip, squares, tmp_path):
-    data = [squares / "train.json", "--val", squares / "val.json", "--answers", blip_run / "best/answers.json"]
+    data = [
+        squares / "train.json",
+        "--val",
+        squares / "val.json",
+        "--answers",
+        blip_run / "best/answers.json",
+    ]
     runs = [tmp_path / "30", tmp_path / "36"]
     for run in runs:
         hybridprompt("train", *data, "--shots", run.name, "-o", run, *on_blip, "model.experts=[probe]")

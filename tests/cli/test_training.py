@@ -19,7 +19,9 @@ def read(path):
 
 
 def test_a_run_folder_holds_what_the_docs_say(blip_run):
-    assert {"log.jsonl", "curves.png", "metrics.json", "report.html", "rows.json"} <= {path.name for path in blip_run.iterdir()}
+    assert {"log.jsonl", "curves.png", "metrics.json", "report.html", "rows.json"} <= {
+        path.name for path in blip_run.iterdir()
+    }
     assert {"accuracy", "accuracy_before"} <= read(blip_run / "metrics.json").keys()
     for model in ("best", "last"):
         names = sorted(path.name for path in (blip_run / model).iterdir())
@@ -27,7 +29,15 @@ def test_a_run_folder_holds_what_the_docs_say(blip_run):
 
 
 def test_train_needs_only_a_file_and_never_replaces_a_model(hybridprompt, on_both, squares, tmp_path):
-    train = ["train", squares / "train.json", "--shots", 9, *on_both, "datasets.coco_vqa.closed_answers=true", "--seed"]
+    train = [
+        "train",
+        squares / "train.json",
+        "--shots",
+        9,
+        *on_both,
+        "datasets.coco_vqa.closed_answers=true",
+        "--seed",
+    ]
     first = hybridprompt(*train, 1, "-o", tmp_path)
     for said in ("Held out", "train: 9 questions", "reachable"):
         assert said in first.err
@@ -53,7 +63,9 @@ def test_train_tells_what_it_made(hybridprompt, ensemble_run, on_both, squares):
 
 
 def test_train_says_where_a_guess_would_do_as_well(hybridprompt, on_blip, squares, write_rows, tmp_path):
-    train, val = ([row | {"answer": "yes"} for row in read(squares / name)] for name in ("train.json", "val.json"))
+    train, val = (
+        [row | {"answer": "yes"} for row in read(squares / name)] for name in ("train.json", "val.json")
+    )
     data = [write_rows("t.json", train), "--val", write_rows("v.json", [*val[1:], val[0] | {"answer": "no"}])]
     quick = ["--images", squares, "--recipe", "projects/quick.yaml", *on_blip]
     said = hybridprompt("train", *data, *quick, "-o", tmp_path / "run").out
@@ -61,9 +73,13 @@ def test_train_says_where_a_guess_would_do_as_well(hybridprompt, on_blip, square
     assert "does not beat always answering 'yes' (91.7)" in said
 
 
-def test_a_topic_column_does_not_change_the_model(hybridprompt, ensemble_run, on_both, squares, write_rows, tmp_path):
+def test_a_topic_column_does_not_change_the_model(
+    hybridprompt, ensemble_run, on_both, squares, write_rows, tmp_path
+):
     rows = [{**row, "topic": row["question"][:2]} for row in read(squares / "val.json")]
-    hybridprompt("train", write_rows("rows.json", rows), "--images", squares, "-o", tmp_path / "run", *on_both)
+    hybridprompt(
+        "train", write_rows("rows.json", rows), "--images", squares, "-o", tmp_path / "run", *on_both
+    )
     plain, topical = (read(run / "run.json")["model"] for run in (ensemble_run, tmp_path / "run"))
     assert plain == topical
 
@@ -77,7 +93,9 @@ def test_the_metric_the_encoding_and_a_recipes_data_settings(hybridprompt, on_bl
     metrics = hybridprompt.json(*train, *reading, "--encoding", "cp1252")
     assert (metrics["metric"], read(tmp_path / "run/best/answers.json")) == ("anls", ["grün"])
     settings = ["encoding=cp1252", "columns.answer=label", f"build_info.images.storage={squares}"]
-    assert hybridprompt.json(*train, "run.metric=anls", *(f"datasets.coco_vqa.{s}" for s in settings)) == metrics
+    assert (
+        hybridprompt.json(*train, "run.metric=anls", *(f"datasets.coco_vqa.{s}" for s in settings)) == metrics
+    )
 
 
 def test_ten_answers_get_lavis_accuracy_where_lavis_is(hybridprompt, on_blip, squares, write_rows, tmp_path):
@@ -136,7 +154,13 @@ def test_compare_reports_on_val(hybridprompt, on_both, squares, tmp_path):
     val = squares / "val.json"
     compare = ["compare", squares / "train.json", "--val", val, "-o", tmp_path, *on_both, "run.init_lr=1e-3"]
     rows = hybridprompt.json(*compare)
-    assert [row["model"] for row in rows] == ["hybrid_prompt", "blip_vqa", "blip_vqa_untrained", "smolvlm", "smolvlm_untrained"]
+    assert [row["model"] for row in rows] == [
+        "hybrid_prompt",
+        "blip_vqa",
+        "blip_vqa_untrained",
+        "smolvlm",
+        "smolvlm_untrained",
+    ]
     assert rows == read(tmp_path / "comparison.json")
     assert (tmp_path / "comparison.png").read_bytes().startswith(b"\x89PNG")
     for row in rows:
@@ -150,14 +174,23 @@ def test_compare_reports_on_val(hybridprompt, on_both, squares, tmp_path):
         assert hybridprompt.json("evaluate", val, "--model", row["folder"])["accuracy"] == row["accuracy"]
 
 
-def test_a_baseline_gets_its_best_rate_and_nothing_is_done_twice(hybridprompt, on_both, squares, tmp_path, monkeypatch):
+def test_a_baseline_gets_its_best_rate_and_nothing_is_done_twice(
+    hybridprompt, on_both, squares, tmp_path, monkeypatch
+):
     calls = []
     for owner, name in [(files, "read_records"), (TrainingData, "prepare"), (Ensemble, "__init__")]:
         real = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *a, name=name, real=real, **k: calls.append(name) or real(*a, **k))
+        monkeypatch.setattr(
+            owner, name, lambda *a, name=name, real=real, **k: calls.append(name) or real(*a, **k)
+        )
     val = squares / "val.json"
     compare = ["compare", squares / "train.json", "--val", val, "-o", tmp_path, *on_both, "--metric", "anls"]
-    compare += ["--models", "smolvlm,smolvlm_untrained", "model.tiles=1", "datasets.coco_vqa.closed_answers=true"]
+    compare += [
+        "--models",
+        "smolvlm,smolvlm_untrained",
+        "model.tiles=1",
+        "datasets.coco_vqa.closed_answers=true",
+    ]
     tuned, untrained = hybridprompt.json(*compare)
     runs = {path.name: read(path / "metrics.json") for path in (tmp_path / "runs/smolvlm").iterdir()}
     fell_back = sum(metrics["best_epoch"] == 0 for metrics in runs.values())

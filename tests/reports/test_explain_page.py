@@ -5,7 +5,16 @@ from browser import open_page
 from PIL import Image
 
 from lavis_hybridprompt.reports.explain_page import write_explain_page
-from lavis_hybridprompt.reports.explanation import AttentionView, Candidate, ExpertView, Explanation, Neighbour, RankedAnswer, TemplateView, TrainingRow
+from lavis_hybridprompt.reports.explanation import (
+    AttentionView,
+    Candidate,
+    ExpertView,
+    Explanation,
+    Neighbour,
+    RankedAnswer,
+    TemplateView,
+    TrainingRow,
+)
 
 TEMPLATE = "the cat is [ANS] which is a color such as red blue tan and we can notice that [SOFT1] [SOFT2]"
 TOKENS = ["[CLS]", *TEMPLATE.split(), "[SEP]"]
