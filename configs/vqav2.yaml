@@ -11,3 +11,6 @@ datasets:
           storage: ${oc.env:VQAV2_DIR,data/vqav2}/v2_OpenEnded_mscoco_train2014_questions.json
         val:
           storage: ${oc.env:VQAV2_DIR,data/vqav2}/v2_OpenEnded_mscoco_val2014_questions.json
+        test:  # EvalAI scores test-dev from the answers to the whole test set
+          storage: ${oc.env:VQAV2_DIR,data/vqav2}/v2_OpenEnded_mscoco_test2015_questions.json
+          optional: true

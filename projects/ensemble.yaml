@@ -3,7 +3,14 @@ extends: ../configs/sample.yaml
 
 model:
   arch: ensemble
+  model_type: base
   experts: [blip, smolvlm, probe]
 
+datasets: {}  # they come from `extends`
+
 run:
+  task: hybrid_vqa
+  runner: hybrid_runner
+  dist_url: env://
+  seed: 42
   output_dir: output/ensemble

@@ -3,9 +3,16 @@ extends: ../configs/sample.yaml
 
 model:
   arch: hybrid_prompt
+  model_type: base
   negative_templates: 4
 
+datasets: {}  # they come from `extends`
+
 run:
+  task: hybrid_vqa
+  runner: hybrid_runner
+  dist_url: env://
+  seed: 42
   output_dir: output/hybridprompt
   max_epoch: 1
   batch_size_train: 8

@@ -4,7 +4,14 @@ extends: ../configs/sample.yaml
 
 model:
   arch: ensemble
+  model_type: base
   experts: [probe]
 
+datasets: {}  # they come from `extends`
+
 run:
+  task: hybrid_vqa
+  runner: hybrid_runner
+  dist_url: env://
+  seed: 42
   output_dir: output/quick

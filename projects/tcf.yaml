@@ -3,8 +3,15 @@ extends: ../configs/sample.yaml
 
 model:
   arch: tcf
+  model_type: base
+
+datasets: {}  # they come from `extends`
 
 run:
+  task: hybrid_vqa
+  runner: hybrid_runner
+  dist_url: env://
+  seed: 42
   output_dir: output/tcf
   max_epoch: 7
   init_lr: 1e-4

@@ -1,11 +1,16 @@
 """The command line of `train.py`, which is LAVIS's."""
 
 import argparse
+import logging
 import os
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from lavis_hybridprompt.cli.console import console, show_json
+
+logger = logging.getLogger(__name__)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -16,16 +21,27 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--options", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="override its settings"
     )
-    args = parser.parse_args(arguments)
+    args, is_main = parser.parse_args(arguments), os.environ.get("RANK", "0") == "0"
     with console():
-        from lavis_hybridprompt.training.recipe import Recipe
-
-        recipe = Recipe.read(args.cfg_path, args.options)
-        if recipe.data.if_missing:
-            recipe.data.check_files_exist()
-
-        from lavis_hybridprompt.training.run import read_files, run_recipe
-
-        metrics = run_recipe(recipe, read_files(recipe))
-        if os.environ.get("RANK", "0") == "0":
+        if not is_main:
+            logging.getLogger("lavis_hybridprompt").setLevel(logging.ERROR)
+        metrics = _through_lavis(args) if find_spec("lavis") else _without_lavis(args)
+        if is_main:
             show_json({key: value for key, value in metrics.items() if key not in ("counts", "by_topic")})
+
+
+def _through_lavis(args: argparse.Namespace) -> dict[str, Any]:
+    try:
+        from lavis_hybridprompt.plugin.runner import launch
+    except ImportError as error:
+        logger.warning("LAVIS is installed but does not load (%s), so this run does without it.", error)
+        return _without_lavis(args)
+    return launch(args)
+
+
+def _without_lavis(args: argparse.Namespace) -> dict[str, Any]:
+    from lavis_hybridprompt.training.recipe import Recipe
+    from lavis_hybridprompt.training.run import run_recipe
+
+    recipe = Recipe.read(args.cfg_path, args.options)
+    return run_recipe(recipe, recipe.datasets.read())

@@ -1,5 +1,9 @@
 """The `datasets:` section of a recipe. The names that LAVIS has are kept."""
 
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +14,16 @@ from lavis_hybridprompt.config import Settings, UserPath
 from lavis_hybridprompt.data.questions import read_records
 from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.data.regions import RegionSource, open_regions
+from lavis_hybridprompt.data.sample import draw_sample, sample_location
 from lavis_hybridprompt.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+_OF_THE_RUN = (
+    *("answers", "max_answers", "closed_answers", "topics"),
+    *("shots", "val_share", "calibration_share", "regions"),
+)
+"""The keys that hold for all the data sets, whichever of them gives one."""
 
 UserPaths = Annotated[
     list[UserPath], BeforeValidator(lambda value: value if isinstance(value, list) else [value])
@@ -26,6 +39,8 @@ class SplitFiles(Settings):
     columns: dict[str, str] | None = None
     encoding: str | None = None
     """These three replace the data set's, for this split."""
+    optional: bool = False
+    """Leave the split out if its file is not there."""
 
 
 class Annotations(Settings):
@@ -83,16 +98,26 @@ class DataSettings(Settings):
 
     @property
     def files(self) -> dict[str, list[Path]]:
-        return {name: files.storage for name, files in self.build_info.annotations if files}
+        named = ((name, files) for name, files in self.build_info.annotations if files)
+        return {name: f.storage for name, f in named if not f.optional or f.storage[0].exists()}
 
     def check_files_exist(self) -> None:
         for path in (path for paths in self.files.values() for path in paths if not path.exists()):
             raise InputError(f"{path}: no such file. {self.if_missing}".strip())
 
-    def read(self, split: str) -> list[Record]:
-        files: SplitFiles = getattr(self.build_info.annotations, split)
-        images, columns = files.images or self.build_info.images.storage, files.columns or self.columns
-        read = partial(read_records, images=images, columns=columns, encoding=files.encoding or self.encoding)
+    def split(self, name: str) -> SplitFiles:
+        """With the data set's images, columns and encoding where it has none of its own."""
+        files: SplitFiles = getattr(self.build_info.annotations, name)
+        return files.changed(
+            images=files.images or self.build_info.images.storage,
+            columns=files.columns or self.columns,
+            encoding=files.encoding or self.encoding,
+        )
+
+    def read(self, split: str, files: SplitFiles | None = None) -> list[Record]:
+        """`files` are by default that split's."""
+        files = files or self.split(split)
+        read = partial(read_records, images=files.images, columns=files.columns, encoding=files.encoding)
         if split == "train":
             return [
                 row
@@ -116,3 +141,84 @@ class DataSettings(Settings):
         if len(self._answer_lists()) > 1:
             raise ValueError("a model has one answer list, but several are named")
         return self
+
+
+class AOKVQASettings(DataSettings):
+    """Its direct answers, as LAVIS takes them: the choices belong to its other task."""
+
+    columns: dict[str, str] = Field(default={"choices": "", "choice_index": ""})
+
+    def read(self, split: str, files: SplitFiles | None = None) -> list[Record]:
+        rows = super().read(split, files)
+        if split == "train":
+            return rows
+        # Its own accuracy counts all ten answers, where VQA's leaves each out in turn.
+        return [
+            replace(row, weights=tuple((answer, min(1, n / 3)) for answer, n in Counter(row.answers).items()))
+            if len(row.answers) > 1
+            else row
+            for row in rows
+        ]
+
+
+class Datasets(Settings):
+    """By the names of LAVIS's builders. All are trained on together, and each is scored by itself."""
+
+    coco_vqa: DataSettings | None = None
+    ok_vqa: DataSettings | None = None
+    aok_vqa: AOKVQASettings | None = None
+    gqa: DataSettings | None = None
+    vg_vqa: DataSettings | None = None
+
+    @property
+    def named(self) -> dict[str, DataSettings]:
+        return {name: settings for name, settings in self if settings}
+
+    @property
+    def main_name(self) -> str | None:
+        """The first with a val split, which then chooses the best epoch. Else with test, else with train."""
+        splits = ("val", "test", "train")
+        return next((name for s in splits for name, data in self.named.items() if s in data.files), None)
+
+    @property
+    def main(self) -> DataSettings:
+        """With the keys that hold for the whole run."""
+        return self.named.get(self.main_name or "", DataSettings()).changed(**dict(self._run_settings()))
+
+    def _run_settings(self) -> Iterator[tuple[str, object]]:
+        for data in self.named.values():
+            yield from ((key, getattr(data, key)) for key in _OF_THE_RUN if key in data.model_fields_set)
+
+    @model_validator(mode="after")
+    def _check_run_settings(self) -> "Datasets":
+        first: dict[str, object] = {}
+        for key, value in self._run_settings():
+            if first.setdefault(key, value) != value:
+                raise ValueError(f"{key} holds for all the data sets, but two give different values")
+        return self
+
+    def make_ready(self) -> None:
+        """Draw the built-in sample if it is named, and check that every file is there."""
+        files = (paths[0] for data in self.named.values() for paths in data.files.values())
+        if any(sample_location() in path.parents for path in files):
+            logger.info("Using the built-in sample: generated scenes, not real VQA data.")
+            draw_sample()
+        for data in self.named.values():
+            data.check_files_exist()
+            for split, named in data.build_info.annotations:
+                if named and split not in data.files:
+                    logger.info("The %s split is left out, since %s is not there.", split, named.storage[0])
+
+    def read(self) -> dict[str, list[Record]]:
+        self.make_ready()
+        named = self.named.items()
+        return self.joined({name: {split: data.read(split) for split in data.files} for name, data in named})
+
+    def joined(self, rows: dict[str, dict[str, list[Record]]]) -> dict[str, list[Record]]:
+        """From rows by data set and split: one train, the main set's val and test, and such as gqa_val."""
+        splits: dict[str, list[Record]] = {}
+        for name, own in rows.items():
+            for split, records in own.items():
+                plain = split == "train" or name == self.main_name
+                splits.setdefault(split if plain else f"{name}_{split}", []).extend(records)
+        return splits

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, cast
@@ -19,7 +19,8 @@ from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.shipped import or_shipped
 from lavis_hybridprompt.store import migrations
 from lavis_hybridprompt.store.model_folder import StoredModel
-from lavis_hybridprompt.training.data_settings import DataSettings
+from lavis_hybridprompt.training.data_settings import Datasets, DataSettings
+from lavis_hybridprompt.training.stock_recipes import Port, StockDefaults
 
 DATASET = "coco_vqa"
 STORED_DATA_KEYS = ("calibration_share", "closed_answers", "max_answers")
@@ -29,13 +30,9 @@ _LARGEST_RECIPE = 100_000
 _MOST_VALUES = 10_000
 
 
-class _Datasets(Settings):
-    coco_vqa: DataSettings = Field(default_factory=DataSettings)
-
-
 class _Sections(Settings):
     model: dict[str, Any]
-    datasets: _Datasets = Field(default_factory=_Datasets)
+    datasets: Datasets = Field(default_factory=Datasets)
     run: RunSettings
     sample: str = ""
     """The folder of the built-in sample, for `${sample}` in paths."""
@@ -46,7 +43,9 @@ class Recipe:
     name: str
     """That of its file, or else of its model."""
     model: ModelSettings
+    datasets: Datasets
     data: DataSettings
+    """The main data set's, with the keys that hold for the whole run."""
     run: RunSettings
     checkpoint: StoredModel | None
     """The model to start from or evaluate."""
@@ -55,6 +54,8 @@ class Recipe:
     path: Path | None = None
     may_lack_tags: bool = False
     """It goes on from a model or run of an earlier format, which took region files without tags."""
+    replaced: str = ""
+    """A line on the keys of a stock LAVIS recipe that ours take the place of."""
 
     @classmethod
     def read(
@@ -63,6 +64,7 @@ class Recipe:
         options: Sequence[str] = (),
         *layers: Mapping[str, Any],
         stored: Mapping[str, Any] | None = None,
+        stock: StockDefaults | None = None,
     ) -> "Recipe":
         """The file, then `layers` of plain values, then `key=value` options: later ones win.
 
@@ -71,14 +73,16 @@ class Recipe:
         where = f"{path}: " if path else ""
         try:
             parts = [
-                _literal({"model": {}, "run": {}, "sample": sample_location()}),
+                literal({"model": {}, "run": {}, "sample": sample_location()}),
                 *(_read_yaml(or_shipped(path), ()) if path else ()),
             ]
             merged = OmegaConf.merge(*parts)
             if any("datasets" in layer for layer in layers):
                 cast(DictConfig, merged).pop("datasets", None)
-            merged = OmegaConf.merge(merged, *map(_literal, layers), *map(_option, options))
-            return cls.of(cast(dict[str, Any], OmegaConf.to_container(merged, resolve=True)), path, stored)
+            merged = OmegaConf.merge(merged, *map(literal, layers), *map(_option, options))
+            values = cast(dict[str, Any], OmegaConf.to_container(merged, resolve=True))
+            port = Port.of(values, stock or StockDefaults())
+            return replace(cls.of(port.values, path, stored, port.faults), replaced=port.summary)
         except (OmegaConfBaseException, TypeError) as error:
             raise InputError(f"{where}{str(error).splitlines()[0]}") from None
         except InputError as error:
@@ -86,11 +90,15 @@ class Recipe:
 
     @classmethod
     def of(
-        cls, values: Mapping[str, Any], path: Path | None = None, stored: Mapping[str, Any] | None = None
+        cls,
+        values: Mapping[str, Any],
+        path: Path | None = None,
+        stored: Mapping[str, Any] | None = None,
+        known_faults: Sequence[str] = (),
     ) -> "Recipe":
         """`stored` is the identity of a run to resume: its defaults hold, whatever today's are."""
         filled = _with_stored_defaults(values, stored) if stored else values
-        faults = []
+        faults = list(known_faults)
         try:
             default = "hybrid_prompt" if path else "ensemble"
             section = filled["model"] if isinstance(filled["model"], Mapping) else {}
@@ -105,7 +113,8 @@ class Recipe:
             raise InputError("\n".join(faults))
         old = bool((stored and "old_model" in stored) or (checkpoint and checkpoint.old_settings))
         name = path.stem if path else model.arch
-        return cls(name, model, sections.datasets.coco_vqa, sections.run, checkpoint, values, path, old)
+        datasets = sections.datasets
+        return cls(name, model, datasets, datasets.main, sections.run, checkpoint, values, path, old)
 
     @property
     def given(self) -> list[str]:
@@ -114,7 +123,17 @@ class Recipe:
 
 def read_model_section(section: Mapping[str, Any], arch: str) -> tuple[ModelSettings, StoredModel | None]:
     """A checkpoint brings its own settings, which the section may add to. `arch` is the default."""
-    values = dict(section)
+    values = {key: value for key, value in section.items() if key != "load_finetuned"}
+    if values.pop("finetuned", None) or values.pop("pretrained", None):
+        raise InputError(
+            "model.finetuned and model.pretrained are not read. Name pretrained weights as model.weights, "
+            "and a model that was trained here as model.checkpoint."
+        )
+    # LAVIS's Config wants a type in every recipe, and knows BLIP-VQA's weights as vqav2.
+    if values.get("model_type") == ("vqav2" if values.get("arch") == "blip_vqa" else "base"):
+        del values["model_type"]
+    elif values.get("arch") == "blip_vqa" and values.get("model_type", "base") != "base":
+        raise InputError("model.model_type: blip_vqa has only vqav2; name other weights as model.weights")
     if migrations.names_old_settings(values):
         raise InputError(
             "model.template, model.probe and model.verified_answers have become model.experts, such as "
@@ -136,7 +155,8 @@ def read_model_section(section: Mapping[str, Any], arch: str) -> tuple[ModelSett
 def _sections(values: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
     """As a run's identity names them."""
     datasets = values.get("datasets")
-    data = datasets.get(DATASET) if isinstance(datasets, Mapping) else None
+    named = datasets.values() if isinstance(datasets, Mapping) else ()
+    data = {key: value for keys in named if isinstance(keys, Mapping) for key, value in keys.items()}
     sections = {"model": values.get("model"), "run": values.get("run"), "data": data}
     return {name: keys if isinstance(keys, Mapping) else {} for name, keys in sections.items()}
 
@@ -164,18 +184,23 @@ def _with_stored_defaults(values: Mapping[str, Any], stored: Mapping[str, Any]) 
     batch = defaults["run"].pop("global batch size", None)
     if batch and _BATCH_KEYS.isdisjoint([*given, *_given(values)]):
         defaults["run"]["batch_size_train"] = max(1, batch // int(os.environ.get("WORLD_SIZE", 1)))
-    data = {key: value for key, value in defaults["data"].items() if key in STORED_DATA_KEYS}
+    data = {
+        key: value
+        for key, value in defaults["data"].items()
+        if key in STORED_DATA_KEYS and key not in now["data"]
+    }
+    datasets = values.get("datasets", {})
     return {
         **values,
         "model": defaults["model"] | model,
         "run": defaults["run"] | dict(now["run"]),
-        "datasets": {**values.get("datasets", {}), DATASET: data | dict(now["data"])},
+        "datasets": {**datasets, DATASET: {**data, **datasets.get(DATASET, {})}},
     }
 
 
 def _all_keys() -> list[str]:
     model_keys = (key for kind in ARCHS.values() for key in kind.dotted_keys("model."))
-    return ["extends", "model.checkpoint", *model_keys, *_Sections.dotted_keys()]
+    return ["extends", "cache_root", "model.checkpoint", *model_keys, *_Sections.dotted_keys()]
 
 
 def _read_yaml(path: Path, including: tuple[Path, ...]) -> list[DictConfig]:
@@ -223,10 +248,10 @@ def _option(option: str) -> DictConfig:
         raise InputError(f"the value in '{option}' is not valid YAML; put it in quotes") from None
 
 
-def _literal(value: Any) -> Any:
+def literal(value: Any) -> Any:
     """Users' paths and names are not interpolated."""
     if isinstance(value, Mapping):
-        return {key: _literal(item) for key, item in value.items()}
+        return {key: literal(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_literal(item) for item in value]
+        return [literal(item) for item in value]
     return str(value).replace("${", "\\${") if isinstance(value, str | Path) else value

@@ -1,4 +1,4 @@
-"""What the trainer does with one batch. LAVIS's runner hands it our registered task in place of this one."""
+"""What the trainer does with one batch. Under LAVIS, the runner hands it the registered task's steps."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +17,9 @@ from lavis_hybridprompt.prompts.instructions import readable_part
 
 
 class Task:
+    def start(self, model: Ensemble) -> None:
+        """Hear of the model that the run has built."""
+
     def losses(
         self,
         network: Network,

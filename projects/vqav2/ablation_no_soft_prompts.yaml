@@ -2,7 +2,15 @@
 extends: hybridprompt_regions.yaml
 
 model:
+  arch: hybrid_prompt
+  model_type: base
   soft_prompts: false
 
+datasets: {}  # they come from `extends`
+
 run:
+  task: hybrid_vqa
+  runner: hybrid_runner
+  dist_url: env://
+  seed: 42
   output_dir: output/vqav2/ablation_no_soft_prompts

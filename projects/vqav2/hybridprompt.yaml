@@ -5,12 +5,19 @@ extends: ../../configs/vqav2.yaml
 
 model:
   arch: hybrid_prompt
+  model_type: base
   tune: all
   dropout: 0.1
   soft_prompt_length: 4
   negative_templates: 4
 
+datasets: {}  # they come from `extends`
+
 run:
+  task: hybrid_vqa
+  runner: hybrid_runner
+  dist_url: env://
+  seed: 42
   output_dir: output/vqav2/hybridprompt
   max_steps: 20000
   batch_size_train: 32

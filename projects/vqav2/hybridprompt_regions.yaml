@@ -5,9 +5,17 @@
 extends: hybridprompt.yaml
 
 model:
+  arch: hybrid_prompt
+  model_type: base
   backbone: regions
   weights: bert-base-uncased
   prior: none
 
+datasets: {}  # they come from `extends`
+
 run:
+  task: hybrid_vqa
+  runner: hybrid_runner
+  dist_url: env://
+  seed: 42
   output_dir: output/vqav2/hybridprompt_regions

@@ -6,10 +6,17 @@ extends: ../../configs/vqav2.yaml
 
 model:
   arch: tcf
+  model_type: base
   tune: all
   dropout: 0.3
 
+datasets: {}  # they come from `extends`
+
 run:
+  task: hybrid_vqa
+  runner: hybrid_runner
+  dist_url: env://
+  seed: 42
   output_dir: output/vqav2/tcf
   max_epoch: 20
   adversarial:

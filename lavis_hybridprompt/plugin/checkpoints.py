@@ -1,0 +1,65 @@
+"""A model as one flat state dict, which is what LAVIS's own runner saves in checkpoint_N.pth."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from lavis_hybridprompt.answering.ensemble import Ensemble
+from lavis_hybridprompt.config import model_settings
+from lavis_hybridprompt.errors import InputError
+from lavis_hybridprompt.models.vocabulary import Vocabulary
+from lavis_hybridprompt.nn.checkpoint import Checkpoint
+from lavis_hybridprompt.prompts.library import SampleLibrary
+from lavis_hybridprompt.store.model_folder import FORMAT, check_format, found_from
+
+_DESCRIPTION = "description"
+
+
+def state_of(model: Ensemble) -> dict[str, Tensor]:
+    """What training changes, and the settings and answers as the bytes of a JSON text."""
+    vocabulary = model.vocabulary
+    description = {
+        "format": FORMAT,
+        "model": model.settings.model_dump(),
+        "answers": vocabulary.answers,
+        "answer_topics": vocabulary.answer_topics,
+        "samples": vocabulary.library.samples,
+        "closed": vocabulary.closed,
+    }
+    text = torch.frombuffer(bytearray(json.dumps(description).encode()), dtype=torch.uint8).clone()
+    return {**model.trained_state(), _DESCRIPTION: text}
+
+
+def load_state(model: Ensemble, state: Mapping[str, Tensor], origin: object) -> None:
+    if _describe(state, origin)[1].answers != model.vocabulary.answers:
+        raise InputError(f"{origin} was trained with other answers than this model has.")
+    model.load_trained_state({name: t.cpu() for name, t in state.items() if name != _DESCRIPTION}, origin)
+
+
+def read_checkpoint(file: Path) -> Ensemble:
+    """Nothing but tensors and plain values is read from the file."""
+    state = Checkpoint(file, str(file)).tensors()
+    settings, vocabulary = _describe(state, file)
+    model = Ensemble(model_settings(found_from(settings, file.parent), f"{file}: model"), vocabulary)
+    load_state(model, state, file)
+    return model
+
+
+def _describe(state: Mapping[str, Tensor], origin: object) -> tuple[dict[str, object], Vocabulary]:
+    try:
+        stored = json.loads(state[_DESCRIPTION].cpu().numpy().tobytes())
+        version, settings = stored["format"], dict(stored["model"])
+        library = SampleLibrary({topic: tuple(samples) for topic, samples in stored["samples"].items()})
+        vocabulary = Vocabulary(
+            tuple(stored["answers"]), tuple(stored["answer_topics"]), library, stored["closed"]
+        )
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(
+            f"{origin} is not a model folder, or a checkpoint of one of this package's models. "
+            "If it holds pretrained weights, name it as model.weights."
+        ) from error
+    check_format(version, Path(str(origin)))
+    return settings, vocabulary
