@@ -33,8 +33,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _through_lavis(args: argparse.Namespace) -> dict[str, Any]:
     try:
         from lavis_hybridprompt.plugin.runner import launch
-    except ImportError as error:
-        logger.warning("LAVIS is installed but does not load (%s), so this run does without it.", error)
+    except Exception as error:  # its old dependencies fail in many ways once another package upgrades them
+        cause = str(error).strip().partition("\n")[0]
+        logger.warning("LAVIS is installed but does not load, so this run does without it: %s", cause)
         return _without_lavis(args)
     return launch(args)
 

@@ -39,11 +39,12 @@ def load_state(model: Ensemble, state: Mapping[str, Tensor], origin: object) -> 
     model.load_trained_state({name: t.cpu() for name, t in state.items() if name != _DESCRIPTION}, origin)
 
 
-def read_checkpoint(file: Path) -> Ensemble:
-    """Nothing but tensors and plain values is read from the file."""
+def read_checkpoint(file: Path, **changes: object) -> Ensemble:
+    """Nothing but tensors and plain values is read from the file. `changes` replace its settings."""
     state = Checkpoint(file, str(file)).tensors()
     settings, vocabulary = _describe(state, file)
-    model = Ensemble(model_settings(found_from(settings, file.parent), f"{file}: model"), vocabulary)
+    values = {**found_from(settings, file.parent), **changes}
+    model = Ensemble(model_settings(values, f"{file}: model"), vocabulary)
     load_state(model, state, file)
     return model
 

@@ -105,7 +105,8 @@ class PluginModel(BaseModel):
             if answers:
                 raise InputError("A checkpoint brings its own answers.")
             if (file := Path(str(checkpoint)).expanduser()).is_file():
-                return checkpoints.read_checkpoint(file)
+                naming = ("arch", "model_type", "checkpoint", "load_finetuned")
+                return checkpoints.read_checkpoint(file, **{k: section[k] for k in section.keys() - naming})
         settings, stored = read_model_section(section, cls.arch)
         if stored:
             return stored.build(**settings.model_dump())

@@ -49,6 +49,7 @@ class Job:
         self.candidates: tuple[str, ...] | None = None
         """An answer list that replaces the checkpoint's own, for scoring it."""
         self.model = self.build_model()
+        task.start(self.model)
         self._check_questions()
 
     def build_model(self) -> Ensemble:

@@ -23,7 +23,7 @@ from lavis_hybridprompt.training.data_settings import Datasets, DataSettings
 from lavis_hybridprompt.training.stock_recipes import Port, StockDefaults
 
 DATASET = "coco_vqa"
-STORED_DATA_KEYS = ("calibration_share", "closed_answers", "max_answers")
+STORED_DATA_KEYS = ("calibration_share", "closed_answers", "max_answers", "val_share")
 """The data settings that a run stores. The others show in its fingerprints."""
 _BATCH_KEYS = {"run.batch_size_train", "run.accum_grad_iters"}
 _LARGEST_RECIPE = 100_000
@@ -148,6 +148,7 @@ def read_model_section(section: Mapping[str, Any], arch: str) -> tuple[ModelSett
         and stored.settings["arch"] in ("ensemble", "smolvlm")
     ):
         del values["arch"]  # LAVIS knows these by that name too
+        values.pop("model_type", None)
     values = {"arch": arch, **(stored.settings if stored else {}), **values}
     return model_settings(values, "model", ["model.checkpoint", *_Sections.dotted_keys()]), stored
 

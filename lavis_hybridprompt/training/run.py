@@ -10,7 +10,6 @@ from lavis_hybridprompt.config import ModelSettings
 from lavis_hybridprompt.data.images import file_digest
 from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.data.regions import RegionSource
-from lavis_hybridprompt.data.sample import draw_sample, sample_location
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.store.model_folder import WEIGHT_KEYS, WEIGHTS, StoredModel, pinned
 from lavis_hybridprompt.store.pictures import check_regions, detector_setting
@@ -29,14 +28,6 @@ logger = logging.getLogger(__name__)
 Files = Mapping[str, Sequence[Record]]
 
 
-def read_files(recipe: Recipe) -> Files:
-    if any(sample_location() in paths[0].parents for paths in recipe.data.files.values()):
-        logger.info("Using the built-in sample: generated scenes, not real VQA data.")
-        draw_sample()
-    recipe.data.check_files_exist()
-    return {split: recipe.data.read(split) for split in recipe.data.files}
-
-
 def run_recipe(
     recipe: Recipe,
     files: Files | TrainingData,
@@ -53,6 +44,8 @@ def run_recipe(
     with process_group(recipe.run) as device:
         if not is_main():
             logging.getLogger("lavis_hybridprompt").setLevel(logging.ERROR)
+        if recipe.replaced:
+            logger.info(recipe.replaced)
         data = files if isinstance(files, TrainingData) else prepare_data(recipe, files)
         if folder is None:
             recipe, folder = _find_run(recipe, data)

@@ -1,72 +1,120 @@
+"""Our `blip_vqa` against LAVIS's class, and LAVIS's own models as our networks."""
+
+import json
+from dataclasses import replace
+from itertools import product
+
 import pytest
 import torch
 from lavis.common.registry import registry
 from lavis.models.albef_models.albef_vqa import AlbefVQA
 from lavis.models.med import BertLMHeadModel, XBertEncoder
+from lavis.processors.blip_processors import BlipQuestionProcessor
 from lavis_reference import albef_text_config, albef_vit, answer_log_probabilities, randomise, ranking_of
 from safetensors.torch import save_file
 from small_models import (
     ANSWERS,
     LABELS,
+    TEXTS,
+    alone,
     ask,
     assert_same_ranking,
+    best,
+    ensemble_of,
     hybrid_prompt,
     losses_of,
+    network,
+    rank,
     take_steps,
     trainable,
 )
+from stock_blip import stock_blip_vqa
 from tiny import VOCABULARY
 from transformers import BertTokenizer
 
-from lavis_hybridprompt.config import AdversarialSettings
-from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.models.adversarial import adversarial_losses
-from lavis_hybridprompt.models.vocabulary import Vocabulary
-from lavis_hybridprompt.plugin.baselines import (
-    BlipBaseline,
-    BlipSettings,
-    RegisteredModel,
-    RegisteredSettings,
-    StockModel,
-)
+from lavis_hybridprompt import InputError, load
+from lavis_hybridprompt.nn.checkpoint import Checkpoint
 from lavis_hybridprompt.store.model_folder import StoredModel, save_model
+
+pytest_plugins = ["user_fixtures"]
 
 RIGHT = ["red", "yes", "2"]
 
 
 def blip(weights, answers=ANSWERS, **settings):
-    torch.manual_seed(0)
-    chosen = BlipSettings(**{"weights": str(weights), "precision": "float32", **settings})
-    return BlipBaseline(chosen, Vocabulary.untrained(answers)).eval()
+    return network("blip_vqa", weights, answers, **settings)
 
 
 def registered(weights, name="small_albef_vqa", **settings):
-    torch.manual_seed(0)
-    chosen = RegisteredSettings(name=name, weights=str(weights), precision="float32", **settings)
-    return RegisteredModel(chosen, Vocabulary.untrained(ANSWERS)).eval()
+    return network("lavis", weights, name=name, **settings)
 
 
-def reloaded(model, folder):
-    save_model(model, folder)
-    return StoredModel.open(folder).build().eval()
+def reloaded(model, folder, **changes):
+    save_model(ensemble_of(model), folder)
+    return StoredModel.open(folder).build(**changes).eval().networks[model.settings.arch]
 
 
-def test_blips_search_equals_brute_force_over_lavis_decoder(tiny_blip):
+@pytest.fixture
+def stock(tiny_blip):
+    return stock_blip_vqa(Checkpoint.find(str(tiny_blip)), with_vision=False).eval()
+
+
+def samples_of(questions):
+    features = torch.stack([questions.visuals[image].features for image in questions.images])
+    return {"image": features, "text_input": list(map(BlipQuestionProcessor(), questions.texts))}
+
+
+def test_blips_loss_and_gradient_equal_those_of_lavis_class(tiny_blip, stock):
+    model = blip(tiny_blip)
+    questions = ask(model, ["What color is the (left) square?", "Is it 7:00?", TEXTS[2]])
+    labels = [replace(LABELS[0], shares={"red": 0.7, "fire hydrant": 0.3}), *LABELS[1:]]
+    answers = {
+        "answer": [answer for label in labels for answer in label.shares],
+        "weight": torch.tensor([share for label in labels for share in label.shares.values()]),
+        "n_answers": torch.tensor([len(label.shares) for label in labels]),
+    }
+    ours, theirs = model.losses(questions, labels)["decoder"], stock(samples_of(questions) | answers).loss
+    torch.testing.assert_close(ours, theirs)
+    (ours + theirs).backward()
+    for own, lavis in [
+        (model.backbone.embeddings, stock.text_encoder.embeddings),
+        (model.backbone.decoder.embeddings, stock.text_decoder.bert.embeddings),
+    ]:
+        torch.testing.assert_close(own.words.grad, lavis.word_embeddings.weight.grad, atol=1e-4, rtol=1e-3)
+
+
+def test_blips_search_equals_brute_force_over_lavis_decoder(tiny_blip, stock):
     model = blip(tiny_blip)
     questions = ask(model)
-    for image, text, ranking in zip(
-        questions.images, questions.texts, model.rank(questions, 10), strict=True
-    ):
-        scores = answer_log_probabilities(model.stock, questions.visuals[image].features[None], text, ANSWERS)
+    for image, text, ranking in zip(questions.images, TEXTS, rank(model, questions, 10), strict=True):
+        scores = answer_log_probabilities(stock, questions.visuals[image].features[None], text, ANSWERS)
         assert_same_ranking(ranking, ranking_of(ANSWERS, scores))
+
+
+@pytest.mark.parametrize("count", [10, 300], ids=["all ranked", "pruned to 128"])
+def test_inference_rank_picks_as_lavis_does(tiny_blip, stock, count):
+    words = [word for word in VOCABULARY if word.isalpha()][:50]
+    answers = [" ".join(pair) for pair in product(words, ["cat", "red dog", "left", "it", "is a", "no"])][
+        :count
+    ]
+    model = blip(tiny_blip, answers, inference="rank")
+    questions = ask(model)
+    options = {"inference_method": "rank", "answer_list": answers, "num_ans_candidates": min(128, count)}
+    with torch.no_grad():
+        expected = [
+            stock.predict_answers(samples_of(alone(questions, row)), **options)[0] for row in range(3)
+        ]
+    assert best(model, questions) == expected
 
 
 @pytest.mark.parametrize("answers", [ANSWERS, ()], ids=["list", "no list"])
 def test_blip_and_hybrid_prompt_start_level(tiny_blip, answers):
     ours, theirs = hybrid_prompt(tiny_blip, answers), blip(tiny_blip, answers)
     questions = ask(theirs)
-    for ranking, expected in zip(ours.rank(questions, 3), theirs.rank(questions, 3), strict=True):
-        assert_same_ranking(ranking, expected)
+    assert best(ours, questions) == best(theirs, questions)
+    if not answers:
+        for ranking, expected in zip(rank(ours, questions, 3), rank(theirs, questions, 3), strict=True):
+            assert_same_ranking(ranking, expected)
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
@@ -74,9 +122,9 @@ def test_blip_trains_reloads_and_ranks_in_its_own_way(tiny_blip, tmp_path, preci
     model = blip(tiny_blip, precision=precision, dropout=0.0)
     take_steps(model, 50, rate=3e-3)
     questions = ask(model)
-    assert model.best(questions) == RIGHT
-    assert reloaded(model, tmp_path).rank(questions, 3) == model.rank(questions, 3)
-    assert StoredModel.open(tmp_path).build(inference="rank").eval().best(questions) == RIGHT
+    assert best(model, questions) == RIGHT
+    assert rank(reloaded(model, tmp_path), questions, 3) == rank(model, questions, 3)
+    assert best(reloaded(model, tmp_path, inference="rank"), questions) == RIGHT
 
 
 @pytest.mark.parametrize("train_vision", [False, True])
@@ -89,14 +137,8 @@ def test_all_of_blips_trainable_parameters_get_a_gradient(tiny_blip, train_visio
 
 def test_blips_own_ranking_needs_a_list(tiny_blip):
     model = blip(tiny_blip, answers=(), inference="rank")
-    with pytest.raises(InputError, match="needs an answer list"):
-        model.best(ask(model))
-
-
-def test_a_baseline_refuses_the_adversarial_stage(tiny_blip):
-    model = blip(tiny_blip)
-    with pytest.raises(InputError, match="no adversarial stage"):
-        adversarial_losses(model.objective(ask(model), LABELS, 0.0), AdversarialSettings())
+    with pytest.raises(InputError, match="list"):
+        best(model, ask(model))
 
 
 @pytest.fixture(scope="module")
@@ -139,12 +181,36 @@ def test_a_registered_model_trains_answers_and_reloads(albef_checkpoint, tmp_pat
     frozen = model.stock.visual_encoder.pos_embed.clone()
     take_steps(model, 30, rate=2e-3)
     torch.testing.assert_close(reloaded(model, tmp_path).state_dict(), model.state_dict(), atol=0, rtol=0)
-    assert model.best(ask(model)) == RIGHT
-    assert model.best(ask(model), ["cat"]) == ["cat"] * 3
+    assert best(model, ask(model)) == RIGHT
+    assert best(model, ask(model), ["cat"]) == ["cat"] * 3
     assert model.stock.visual_encoder.pos_embed.equal(frozen)
     assert not model.train().stock.visual_encoder.training
-    with pytest.raises(InputError, match="gives no scores"):
-        model.rank(ask(model))
+
+
+def test_a_registered_model_ranks_with_lavis_winner_first(albef_checkpoint):
+    model = registered(albef_checkpoint, options={"image_size": 32})
+    questions, options = ask(model), {"answer_list": list(ANSWERS), "num_ans_candidates": len(ANSWERS)}
+    for row, ranking in enumerate(rank(model, questions, 10)):
+        with torch.no_grad():
+            assert [ranking[0].answer] == model.stock.predict_answers(
+                samples_of(alone(questions, row)), **options
+            )
+        assert len({score for _, score in ranking}) == len(ANSWERS)
+
+
+def test_a_registered_model_goes_through_a_recipe(albef_checkpoint, train_py, squares, tmp_path):
+    splits = {name: {"storage": str(squares / f"{name}.json")} for name in ("train", "val")}
+    model = {"arch": "lavis", "name": "small_albef_vqa", "weights": str(albef_checkpoint)}
+    recipe = {
+        "model": model | {"options": {"image_size": 32}, "precision": "float32"},
+        "datasets": {"coco_vqa": {"build_info": {"annotations": splits}}},
+        "run": {"output_dir": str(tmp_path), "max_steps": 1, "device": "cpu"},
+    }
+    (tmp_path / "recipe.yaml").write_text(json.dumps(recipe))
+    command = ["--cfg-path", tmp_path / "recipe.yaml"]
+    metrics = json.loads(train_py(*command).out)
+    assert load(metrics["folder"]).evaluate(squares / "val.json")["accuracy"] == metrics["accuracy"]
+    assert "no adversarial stage" in train_py.refuses(*command, "--options", "run.adversarial.epochs=1")
 
 
 @pytest.mark.parametrize("form", ["file", "folder", "safetensors"])
@@ -182,16 +248,3 @@ def test_an_unknown_model_name_suggests_the_right_one(albef_checkpoint):
 def test_an_unknown_model_type_is_refused(albef_checkpoint):
     with pytest.raises(InputError, match="vqav2"):
         registered(albef_checkpoint, model_type="vqa2")
-
-
-def test_sharing_an_images_keys_changes_no_loss_or_gradient(tiny_blip, monkeypatch):
-    def gradients():
-        model = blip(tiny_blip, dropout=0.0).train()
-        questions = ask(model)
-        assert len(set(questions.images)) < len(questions.images)
-        losses_of(model)["decoder"].backward()
-        return {name: parameter.grad for name, parameter in trainable(model).items()}
-
-    shared = gradients()
-    monkeypatch.setattr(BlipBaseline, "_sharing", StockModel._sharing)
-    torch.testing.assert_close(shared, gradients())

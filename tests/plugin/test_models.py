@@ -6,6 +6,7 @@ from lavis.common.registry import registry
 from lavis.datasets.datasets.coco_vqa_datasets import COCOVQADataset
 from lavis.tasks.vqa import VQATask
 from PIL import Image, ImageOps
+from small_models import as_if_trained
 
 from lavis_hybridprompt import InputError, load
 
@@ -48,7 +49,7 @@ def test_a_model_left_in_training_mode_answers_without_dropout(blip_run, picture
     samples = {"image": model.vis_processor(picture)[None], "text_input": QUESTIONS[:1] * 20}
     assert len(set(model.predict_answers(samples))) == 1
     assert model.core.training
-    assert not any(module.training for module in model.core.vision.modules())
+    assert not any(module.training for module in model.core.encoders[0].modules())
 
 
 @pytest.mark.parametrize("arch", ["hybrid_prompt", "tcf"])
@@ -70,6 +71,37 @@ def test_a_loop_of_ones_own_learns_a_stock_batch(arch, tiny_defaults, picture, w
     assert load(tmp_path / "model").ask(picture, QUESTIONS[0])[0].answer in ("blue", "red", "no", "yes")
     with pytest.raises(InputError, match="exists already"):
         model.save_checkpoint(tmp_path / "model")
+
+
+def test_a_loop_of_ones_own_trains_an_ensembles_networks(build_ensemble, picture, write_rows):
+    kind = registry.get_model_class("ensemble")
+    model = kind(lambda: as_if_trained(build_ensemble())).train()
+    assert model(stock_batch(model, picture, write_rows)).keys() == {
+        "loss",
+        "blip_decoder",
+        "smolvlm_decoder",
+    }
+    with pytest.raises(InputError, match="hybrid_runner"):
+        (new := kind(build_ensemble))(stock_batch(new, picture, write_rows))
+
+
+class Announcing:
+    def __reduce__(self):
+        return pytest.fail, ("a checkpoint ran code",)
+
+
+def test_a_checkpoint_file_never_runs_code(model, tmp_path):
+    torch.save({"model": model.state_dict(), "config": Announcing()}, tmp_path / "checkpoint_0.pth")
+    with pytest.raises(InputError, match="not a plain file of weights"):
+        model.load_checkpoint(tmp_path / "checkpoint_0.pth")
+
+
+def test_a_state_dict_must_have_this_models_answers_and_tensors(model, tiny_defaults):
+    with pytest.raises(InputError, match="other answers"):
+        build(answers=["cat"]).load_state_dict(model.state_dict())
+    lacking = {name: tensor for name, tensor in model.state_dict().items() if ".afv." not in name}
+    with pytest.raises(InputError, match="lacks tensor afv"):
+        model.load_state_dict(lacking)
 
 
 def test_a_model_with_no_answer_list_trains_only_if_it_has_a_decoder(tiny_defaults, picture, write_rows):
@@ -105,7 +137,7 @@ def test_a_checkpoint_must_be_this_architectures_model_folder(model, tcf_run, tm
         model.load_checkpoint(tcf_run)
 
 
-@pytest.mark.parametrize("name", ["hybrid_image", "hybrid_detector_image"])
+@pytest.mark.parametrize("name", ["hybrid_image", "hybrid_detector_image", "hybrid_tiled_image"])
 def test_image_processors_turn_upright_and_never_augment(name, picture, tmp_path):
     process = pickle.loads(pickle.dumps(registry.get_processor_class(name).from_config()))
     exif = Image.Exif()
