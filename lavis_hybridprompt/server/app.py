@@ -33,6 +33,8 @@ _REFUSALS = {
     422: "A field, the image, a question or a choice cannot be used",
     503: "The queue is full",
 }
+# Without this, Swagger UI joins several questions into one, with commas.
+_ENCODING = {field: {"explode": True} for field in ("question", "choices")}
 _HUNG_UP = 499
 
 
@@ -85,6 +87,7 @@ def create_app(
         "/ask",
         operation_id="ask",
         dependencies=[Depends(_check_fields)],
+        openapi_extra={"requestBody": {"content": {"multipart/form-data": {"encoding": _ENCODING}}}},
         responses={
             200: {"model": list[Reply], "description": "One entry for each question, in order"},
             **{status: {"model": Refusal, "description": text} for status, text in _REFUSALS.items()},

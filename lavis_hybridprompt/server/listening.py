@@ -28,4 +28,7 @@ def address_of(listener: socket.socket) -> str:
 
 def server_for(app: ASGIApp) -> uvicorn.Server:
     # Idle connections outlive those of clients and proxies, which might else send into one as it closes.
-    return uvicorn.Server(uvicorn.Config(app, ws="none", timeout_keep_alive=75, timeout_graceful_shutdown=30))
+    config = uvicorn.Config(
+        app, ws="none", lifespan="off", timeout_keep_alive=75, timeout_graceful_shutdown=30
+    )
+    return uvicorn.Server(config)

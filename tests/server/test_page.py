@@ -41,7 +41,7 @@ def expected(client, image, questions, top_k=3, **fields):
 
 
 def ask(page, text):
-    page.get_by_label("Questions").fill(text)
+    page.get_by_label("Questions", exact=True).fill(text)
     page.get_by_role("button", name="Ask").click()
 
 
@@ -58,7 +58,7 @@ def test_by_keyboard_alone(client, images):
                 page.keyboard.press(key)
         assert page.locator("#drop").evaluate("drop => getComputedStyle(drop).outlineStyle") == "solid"
         chooser.value.set_files(images[0])
-        expect(page.get_by_label("Questions")).to_be_focused()
+        expect(page.get_by_label("Questions", exact=True)).to_be_focused()
         page.keyboard.type(QUESTIONS[0])
         page.keyboard.press("Shift+Enter")
         page.keyboard.type(QUESTIONS[1] + "\n")
@@ -154,6 +154,11 @@ def test_the_docs_need_no_network_and_can_ask(client, images):
         page.get_by_role("link", name="API").click()
         page.get_by_text("/ask", exact=True).click()
         page.locator("input[type=file]").set_input_files(images[0])
+        questions = page.locator("tr[data-property-name=question]")
+        questions.get_by_role("button", name="Add string item").click()
+        for box, question in zip(questions.get_by_role("textbox").all(), QUESTIONS, strict=True):
+            box.fill(question)
+        page.wait_for_timeout(1000)  # Swagger UI takes typed text after a pause
         with page.expect_response("**/ask") as reply:
             page.get_by_role("button", name="Execute").click()
-        assert reply.value.json() == post(client, images[0], "What is in the picture?").json()
+        assert reply.value.json() == post(client, images[0], QUESTIONS).json()
