@@ -5,6 +5,7 @@ from torch import nn
 from lavis_hybridprompt.backbones.base import Backbone
 from lavis_hybridprompt.config import ModelSettings
 from lavis_hybridprompt.nn.linear import Linear
+from lavis_hybridprompt.nn.llama import Llama
 from lavis_hybridprompt.nn.mapping import release
 from lavis_hybridprompt.nn.transformer import Attention, Block, Stack, TextEmbeddings
 
@@ -43,7 +44,7 @@ def tune_backbone(backbone: Backbone, settings: ModelSettings) -> None:
 
 def set_training_options(model: nn.Module, settings: ModelSettings) -> None:
     for module in model.modules():
-        if isinstance(module, Stack):
+        if isinstance(module, Stack | Llama):
             module.recompute = settings.activation_checkpointing
         elif isinstance(module, TextEmbeddings) or (isinstance(module, Block) and not module.shape.pre_norm):
             module.dropout = settings.dropout

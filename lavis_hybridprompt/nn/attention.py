@@ -22,12 +22,15 @@ _QUERY_BUCKET, _KEY_BUCKET = 8, 32
 
 
 def attend_heads(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
-    """One run on a CPU: [H, T, d] queries, [H or fewer, S, d] keys and values, and a [T, S] bias."""
-    if query.dtype == torch.float32:
-        shared = len(key) < len(query)
-        return F.scaled_dot_product_attention(query[None], key[None], value[None], bias, enable_gqa=shared)[0]
-    # The fused kernel does not use bfloat16 instructions; two plain products are 2 to 4x faster.
+    """One run on a CPU: [H, T, d] queries, and [H / G, S, d] keys and values, each shared by G heads.
+
+    The bias is [G * T, S].
+    """
     width = query.shape[-1]
+    if query.dtype == torch.float32:
+        grouped = query.reshape(1, len(key), -1, width)
+        return F.scaled_dot_product_attention(grouped, key[None], value[None], bias).reshape(query.shape)
+    # The fused kernel does not use bfloat16 instructions; two plain products are 2 to 4x faster.
     grouped = (query.contiguous() * width**-0.5).view(len(key), -1, width)
     step = max(1, _SCORES_IN_CACHE // (grouped.shape[1] * key.shape[1]))
     if step >= len(key):
@@ -38,15 +41,13 @@ def attend_heads(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None)
 
 def _two_products(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
     scores = torch.bmm(query, key.mT)
-    if bias is not None:
-        scores = scores.add_(
-            bias if len(bias) == query.shape[1] else bias.repeat(query.shape[1] // len(bias), 1)
-        )
-    return torch.bmm(scores.softmax(-1), value)
+    return torch.bmm((scores if bias is None else scores.add_(bias)).softmax(-1), value)
 
 
-def as_bias(mask: Tensor, dtype: torch.dtype) -> Tensor:
-    return torch.where(mask, 0.0, -torch.inf).to(dtype)
+def as_biases(masks: Sequence[Tensor], queries: Tensor, key_heads: int) -> list[Tensor]:
+    """For `attend_heads`, given the packed queries."""
+    group = queries.shape[1] // key_heads
+    return [torch.where(mask, 0.0, -torch.inf).to(queries).repeat(group, 1) for mask in masks]
 
 
 def bucketed(length: int, bucket: int = _KEY_BUCKET) -> int:
@@ -94,7 +95,7 @@ class AttentionLayout:
             for run in set(self.key_runs)
         }
         if self.masks and not (self._biases and self._biases[0].dtype == queries.dtype):
-            self._biases = [as_bias(mask, queries.dtype).to(queries.device) for mask in self.masks]
+            self._biases = as_biases(self.masks, queries, keys.shape[1])
         outputs = []
         for index, run in enumerate(self.key_runs):
             inputs = (
@@ -110,14 +111,17 @@ class AttentionLayout:
     def attend_padded(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """One kernel for the whole batch, as accelerators want it."""
         query_rows, key_rows, allowed, real = self._on(queries.device)
-        padded = F.scaled_dot_product_attention(
-            queries[query_rows].transpose(1, 2),  # [runs, H, longest, d]
+        unmasked = self.masks is None and set(self.key_lengths) == {key_rows.shape[1]}
+        # Heads that share keys go end to end, since the fused kernels that take a mask cannot share them.
+        group = queries.shape[1] // keys.shape[1]
+        padded = queries[query_rows].transpose(1, 2)  # [runs, H, longest, d]
+        read = F.scaled_dot_product_attention(
+            padded.unflatten(1, (-1, group)).flatten(2, 3),
             keys[key_rows].transpose(1, 2),
             values[key_rows].transpose(1, 2),
-            None if self.masks is None and set(self.key_lengths) == {key_rows.shape[1]} else allowed,
-            enable_gqa=keys.shape[1] < queries.shape[1],
+            None if unmasked else allowed.repeat(1, 1, group, 1) if self.masks and group > 1 else allowed,
         )
-        return padded.transpose(1, 2).flatten(0, 1)[real]
+        return read.reshape(padded.shape).transpose(1, 2).flatten(0, 1)[real]
 
     def _on(self, device: torch.device) -> list[Tensor]:
         self._padding[:] = [part.to(device, non_blocking=True) for part in self._padding]

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lavis_hybridprompt.nn.attention import AttentionLayout, as_bias, attend_heads, bucketed
+from lavis_hybridprompt.nn.attention import AttentionLayout, as_biases, attend_heads, bucketed
 
 ROOT = -1
 _LONGEST_RUN = 512
@@ -157,12 +157,13 @@ class _Runs:
 
     def attend_run_by_run(self, queries: Tensor, table: Tensor) -> Tensor:
         """Each run's keys are gathered just before they are used, while the trunk is in the CPU's cache."""
-        self._biases = self._biases or [as_bias(mask, queries.dtype) for mask in self._masks]
+        self._biases = self._biases or as_biases(self._masks, queries, table.shape[1])
         query_runs = queries.transpose(0, 1).split(list(self._layout.query_lengths), 1)
         runs = zip(query_runs, self._rows.split(list(self._layout.key_lengths)), self._biases, strict=True)
-        read = [
-            attend_heads(query, *table.index_select(2, rows).unbind(), bias) for query, rows, bias in runs
-        ]
+        read = []
+        for query, rows, bias in runs:
+            keys, values = table.index_select(2, rows)
+            read.append(attend_heads(query, keys, values, bias))
         return torch.cat(read, 1).transpose(0, 1)
 
     def attend_padded(self, queries: Tensor, table: Tensor) -> Tensor:
