@@ -13,7 +13,6 @@ from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.nn.checkpoint import Checkpoint, hub_folder
 
 _CASED_VOCABULARY_SIZE = 28996
-LONGEST_ANSWER = 64
 
 
 Tokens = tuple[int, ...]
@@ -39,7 +38,7 @@ class AnswerTokenizer(Protocol):
 class Tokenizer:
     """BERT's word pieces."""
 
-    longest_answer = LONGEST_ANSWER
+    longest_answer = 64
 
     def __init__(self, vocabulary: Path, *, lowercase: bool = True, words: int | None = None) -> None:
         self.vocabulary = vocabulary

@@ -130,3 +130,22 @@ def test_under_the_default_precision_an_answer_does_not_depend_on_its_batch(pair
     assert [ranking[0].answer for ranking in together[:2]] == ["cat", "coffee"]
     for row, ranking in enumerate(together):
         assert_same_ranking(rank(model, alone(pair.questions, row), 3)[0], ranking, 1e-4)
+
+
+@pytest.mark.parametrize("pair", ["tiny"], indirect=True)
+def test_scores_after_a_search_equal_those_of_training(pair):
+    backbone, questions = pair.ours.backbone, read_questions(pair)
+    answers = [(row, backbone.tokenizer.encode_answer(answer)) for row in (2, 0) for answer in ANSWERS]
+    searched = backbone.decoder.decoding(questions)
+    searched.next_tokens([(row, tokens[:1]) for row, tokens in answers[::3]])
+    expected = torch.cat([pair.scores[2], pair.scores[0]])
+    assert_close(searched.log_probabilities(answers), expected)
+    with torch.enable_grad():
+        assert_close(searched.log_probabilities(answers), expected)
+
+
+@pytest.mark.parametrize("pair", ["tiny"], indirect=True)
+def test_the_decoder_cannot_write_unknown_pieces_or_too_many(pair):
+    can_write = pair.ours.backbone.tokenizer.can_write
+    assert can_write("cat " * 64)
+    assert not any(map(can_write, ["cat " * 65, "猫", ""]))

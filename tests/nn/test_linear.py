@@ -2,6 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from lavis_hybridprompt.nn import onednn
 from lavis_hybridprompt.nn.linear import Linear
 
 X = torch.randn(5, 16, generator=torch.Generator().manual_seed(0))
@@ -84,3 +85,10 @@ def test_a_small_adapter_is_not_rounded_away_in_bfloat16_weights():
     layer.down.fill_(1)
     layer.up.fill_(2**-10)
     assert layer(torch.ones(2, 16)).eq(2**-6).all()
+
+
+@torch.no_grad()
+def test_a_torch_whose_private_product_has_changed_gives_the_same_results(layer, monkeypatch):
+    monkeypatch.setattr(onednn, "can_prepack", onednn.can_prepack.__wrapped__)
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", lambda x: x, raising=False)
+    assert_is_current(layer.eval())
