@@ -7,7 +7,8 @@ model:
   model_type: base
   experts: [probe]
 
-datasets: {}  # they come from `extends`
+datasets:
+  coco_vqa: {}  # its files come from `extends`
 
 run:
   task: hybrid_vqa

@@ -5,7 +5,8 @@ model:
   arch: tcf
   model_type: base
 
-datasets: {}  # they come from `extends`
+datasets:
+  coco_vqa: {}  # its files come from `extends`
 
 run:
   task: hybrid_vqa

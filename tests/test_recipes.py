@@ -2,9 +2,11 @@
 
 import json
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from vqa_layouts import write_lavis_cache, write_vqav2
 
 from lavis_hybridprompt.data import sample
 
@@ -20,24 +22,7 @@ SPLITS = "datasets.coco_vqa.build_info.annotations"
 @pytest.fixture(autouse=True)
 def vqav2(squares, tiny_defaults, tmp_path, monkeypatch):
     """The squares in the official layout, where the recipes look for VQA v2."""
-    folder = tmp_path / "vqav2"
-    for name in ("train", "val"):
-        split, rows = f"{name}2014", json.loads((squares / f"{name}.json").read_text())[:9]
-        (folder / split).mkdir(parents=True)
-        questions, annotations = [], []
-        for number, row in enumerate(rows):
-            ids = {"question_id": 1000 + number, "image_id": number // 3 + 100 * len(name)}
-            shutil.copy(squares / row["image"], folder / split / f"COCO_{split}_{ids['image_id']:012d}.jpg")
-            ten = [
-                {"answer": answer, "answer_id": n} for n, answer in enumerate([row["answer"]] * 9 + ["cat"])
-            ]
-            questions.append(ids | {"question": row["question"]})
-            annotations.append(ids | {"answer_type": "other", "answers": ten})
-        for file, content in {
-            f"v2_OpenEnded_mscoco_{split}_questions.json": {"questions": questions},
-            f"v2_mscoco_{split}_annotations.json": {"annotations": annotations},
-        }.items():
-            (folder / file).write_text(json.dumps(content | {"data_subtype": split}))
+    folder = write_vqav2(squares, tmp_path / "vqav2")
     monkeypatch.setenv("VQAV2_DIR", str(folder))
     monkeypatch.chdir(tmp_path)
     return folder
@@ -61,6 +46,7 @@ def test_a_sample_recipe_runs_and_says_so_first(train_py, recipe, tmp_path, monk
     folder = Path(metrics["folder"])
     assert folder.is_relative_to(tmp_path / "output")
     assert json.loads((folder / "metrics.json").read_text())["accuracy"] == metrics["accuracy"]
+    assert metrics["recipe"] == recipe.stem
     assert metrics["steps"] >= (1 if recipe.stem == "quick" else 2)
 
 
@@ -70,7 +56,9 @@ def test_a_vqav2_recipe_runs(train_py, recipe):
     assert "train: 9 questions" in log
     assert (metrics["metric"], metrics["questions"]) == ("vqa_accuracy", 9)
     assert metrics["steps"] >= 2
-    assert 0 <= metrics["lavis_accuracy"] <= 100
+    assert 0 <= metrics["lavis_accuracy"] <= 100 if find_spec("lavis") else "lavis_accuracy" not in metrics
+    for_evalai = json.loads(Path(metrics["test"]["predictions"]).read_text())
+    assert [list(row) for row in for_evalai] == [["question_id", "answer"]] * 6
     assert metrics.get("seen", False) == (recipe.stem in ("hybridprompt", "blip_vqa"))
 
 
@@ -79,6 +67,34 @@ def test_without_the_data_a_recipe_says_what_to_do(train_py, recipe, monkeypatch
     monkeypatch.delenv("VQAV2_DIR")
     assert "hybridprompt download vqav2" in train_py.refuses("--cfg-path", recipe)
     assert not (tmp_path / "output").exists()
+
+
+def test_the_test_split_can_be_downloaded_later(train_py, vqav2):
+    recipe, questions = (
+        ROOT / "projects/vqav2/hybridprompt.yaml",
+        next(vqav2.glob("*test2015_questions.json")),
+    )
+    away = questions.rename(questions.with_name("away"))
+    metrics, log = launch(train_py, recipe, *SHORT, *TINY)
+    assert "test" not in metrics and "The test split is left out" in log
+    away.rename(questions)
+    later = launch(train_py, recipe, "run.evaluate=true", f"model.checkpoint={metrics['folder']}")[0]
+    assert len(json.loads(Path(later["test"]["predictions"]).read_text())) == 6
+
+
+def test_several_data_sets_train_together_and_each_has_its_own_metric(train_py, squares, tmp_path):
+    write_lavis_cache(squares, tmp_path / "lavis")
+    (tmp_path / "all.yaml").write_text(
+        "cache_root: lavis\ndatasets: {vg_vqa: , gqa: {type: balanced_val}, aok_vqa: , ok_vqa: }"
+    )
+    metrics, log = launch(train_py, "all.yaml", *SHORT, *TINY)
+    scored = {"aok_vqa": metrics, "gqa": metrics["gqa_val"], "ok_vqa": metrics["ok_vqa_test"]}
+    assert [report["metric"] for report in scored.values()] == ["vqa_accuracy", "exact_match", "vqa_accuracy"]
+    assert "answer lists by open answers" in log
+    written = {
+        path.name.removesuffix("_vqa_result.json") for path in Path(metrics["folder"]).rglob("*_result.json")
+    }
+    assert written == {"val", "test", "gqa_val", "gqa_test", "ok_vqa_test"}
 
 
 def test_a_lost_annotation_file_is_named(train_py, vqav2):

@@ -44,6 +44,7 @@ class StockNetwork(Network):
     """Any model in LAVIS's registry that trains and ranks as `albef_vqa` does."""
 
     settings: LavisSettings
+    answers_untrained = True
 
     def __init__(self, settings: LavisSettings, vocabulary: Vocabulary) -> None:
         checkpoint = Checkpoint.find(settings.weights)

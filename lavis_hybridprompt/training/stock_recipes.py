@@ -115,9 +115,12 @@ class Port:
             except InputError as error:
                 port.faults.append(f"datasets.{name}.type: {error}")
         splits = [_keys(datasets, name, "build_info", "annotations") for name in datasets]
-        if any(splits) and not port.faults:
-            absent = sorted(set(wanted or ()).difference(*splits))
+        if wanted and any(splits):
+            absent = sorted(set(wanted).difference(*splits))
             port.faults += [f"run: the split {split} is named, but no data set has it" for split in absent]
+            for own in splits:
+                for split in {"train", "val", "test"}.difference(wanted):
+                    own.pop(split, None)
         port._port_answer_lists(splits, generates=generates)
         return port
 
@@ -174,10 +177,6 @@ class Port:
         if marks or (name != "coco_vqa" and not own):
             kind = str(marks.get("type", "default"))
             _fill_in(name, kind, section, [split for split in wanted or () if split not in own], defaults)
-        splits = _keys(section, "build_info", "annotations")
-        for split in ("train", "val", "test"):
-            if wanted and split not in wanted:
-                splits.pop(split, None)
 
     def _port_answer_lists(self, datasets: list[Section], *, generates: bool) -> None:
         """A model has one list, and one data set's would hide the answers of another."""

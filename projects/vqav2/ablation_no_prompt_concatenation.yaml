@@ -6,7 +6,8 @@ model:
   model_type: base
   prompt_concatenation: false
 
-datasets: {}  # they come from `extends`
+datasets:
+  coco_vqa: {}  # its files come from `extends`
 
 run:
   task: hybrid_vqa

@@ -6,7 +6,8 @@ model:
   model_type: base
   topic_classification: false
 
-datasets: {}  # they come from `extends`
+datasets:
+  coco_vqa: {}  # its files come from `extends`
 
 run:
   task: hybrid_vqa

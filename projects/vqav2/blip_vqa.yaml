@@ -6,7 +6,8 @@ model:
   arch: blip_vqa
   model_type: vqav2
 
-datasets: {}  # they come from `extends`
+datasets:
+  coco_vqa: {}  # its files come from `extends`
 
 run:
   task: hybrid_vqa

@@ -11,7 +11,8 @@ model:
   soft_prompt_length: 4
   negative_templates: 4
 
-datasets: {}  # they come from `extends`
+datasets:
+  coco_vqa: {}  # its files come from `extends`
 
 run:
   task: hybrid_vqa

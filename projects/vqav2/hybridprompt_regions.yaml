@@ -11,7 +11,8 @@ model:
   weights: bert-base-uncased
   prior: none
 
-datasets: {}  # they come from `extends`
+datasets:
+  coco_vqa: {}  # its files come from `extends`
 
 run:
   task: hybrid_vqa

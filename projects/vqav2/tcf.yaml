@@ -10,7 +10,8 @@ model:
   tune: all
   dropout: 0.3
 
-datasets: {}  # they come from `extends`
+datasets:
+  coco_vqa: {}  # its files come from `extends`
 
 run:
   task: hybrid_vqa

@@ -189,7 +189,7 @@ def under_stock_runner(arch, *options, folder="out"):
     ("arch", "task"), [("hybrid_prompt", "vqa"), ("tcf", "vqa"), ("hybrid_prompt", "hybrid_vqa")]
 )
 def test_the_stock_runner_trains_validates_and_saves_what_loads(arch, task, stock_runner_on_cpu, picture):
-    options = [f"run.task={task}", "run.valid_splits=[val]", "run.max_epoch=1"]
+    options = [f"run.task={task}", "run.valid_splits=[val]", "run.init_lr=1e-2"]
     runner = under_stock_runner(arch, *options)
     entries = [json.loads(line) for line in (runner.output_dir / "log.txt").read_text().splitlines()[-2:]]
     assert float(entries[0]["train_loss"]) > 0 and entries[1]["val_agg_metrics"] > 0
