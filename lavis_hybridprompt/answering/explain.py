@@ -103,7 +103,8 @@ def _notes(model: Ensemble, pool: Pool, question: str, parts: dict[str, str]) ->
 def _expert_views(model: Ensemble, pool: Pool, parts: dict[str, str], best: str) -> Iterator[ExpertView]:
     silent = {term for name, n in model.networks.items() if name not in parts for term in n.start_weights}
     weights = model.mix.weights if pool.familiar else dict.fromkeys(pool.decoders, 1.0)
-    for term in sorted(filter(weights.get, weights), key=lambda term: (term == OUTSIDE, -weights[term])):
+    used = (term for term in weights if weights[term] and (term in pool.scores or term in silent))
+    for term in sorted(used, key=lambda term: (term == OUTSIDE, -weights[term])):
         title, weight, scores = _TITLES.get(term, term), weights[term], pool.scores.get(term)
         if scores is None or term in silent:
             yield ExpertView(title, weight, [], "It cannot read this question, and abstained.")

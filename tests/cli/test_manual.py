@@ -4,13 +4,13 @@ import json
 import re
 import shlex
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from lavis_hybridprompt.backbones.images import Preprocessing
 from lavis_hybridprompt.data import sample
-from lavis_hybridprompt.plugin.processors import ImageProcessor
 from lavis_hybridprompt.training.recipe import Recipe
 
 pytest_plugins = ["user_fixtures"]
@@ -24,8 +24,9 @@ def follow(hybridprompt, train_py, tiny_defaults, squares, picture, tmp_path, mo
     """Runs a page in a folder that holds the files it speaks of."""
     monkeypatch.chdir(tmp_path)
     read = Recipe.read
-    monkeypatch.setattr(Recipe, "read", lambda path, options, *rest: read(path, [*QUICK, *options], *rest))
-    monkeypatch.setattr(ImageProcessor, "from_config", lambda cfg: ImageProcessor(Preprocessing(32)))
+    monkeypatch.setattr(
+        Recipe, "read", lambda path, options, *rest, **named: read(path, [*QUICK, *options], *rest, **named)
+    )
     Path("data").mkdir()
     Path("photos").mkdir()
     rows = json.loads((squares / "val.json").read_text())
@@ -39,14 +40,25 @@ def follow(hybridprompt, train_py, tiny_defaults, squares, picture, tmp_path, mo
     shutil.copy(picture, "photo.png")
     Path("answers.txt").write_text("cat\nfire hydrant\n")
 
+    def serve(words):
+        """Everything but waiting for requests."""
+        if find_spec("fastapi"):
+            idle = SimpleNamespace(run=lambda sockets: None)
+            monkeypatch.setattr("lavis_hybridprompt.server.listening.server_for", lambda app: idle)
+            assert "Serving at" in hybridprompt("serve", *words, "--port", 0).err
+
     def follow(page):
         names = {}
         for language, code in re.findall(r"```(sh|python)\n(.*?)```", (DOCS / page).read_text(), re.DOTALL):
             if language == "python":
+                if re.search(r"^(from|import) lavis\b", code, re.MULTILINE) and not find_spec("lavis"):
+                    continue
                 exec(code, names)
                 continue
-            for words in map(shlex.split, code.splitlines()):
-                if words[0] == "hybridprompt":
+            for words in filter(None, map(shlex.split, code.splitlines())):
+                if words[:2] == ["hybridprompt", "serve"]:
+                    serve(words[2:])
+                elif words[0] == "hybridprompt":
                     hybridprompt(*words[1:])
                 else:
                     assert words[0] == "python"  # with or without the launcher
@@ -59,9 +71,20 @@ def test_own_data(follow):
     follow("own-data.md")
     assert len(json.loads(Path("voted.json").read_text())) == 3
     assert Path("second.html").exists()
+    assert Path("runs/second/best").is_dir()
+
+
+def test_evaluation(follow, hybridprompt, blip_run):
+    shutil.copytree(blip_run, "runs/first")
+    hybridprompt("predict", "test.csv", "-o", "answers.csv", "--model", "runs/first")
+    rows = [{"question_id": number, "text": "red"} for number in (1, 2, 3)]
+    Path("llava.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    follow("evaluation.md")
+    assert "Untrained model" in Path("page.html").read_text()
 
 
 def test_lavis(follow, blip_run):
+    pytest.importorskip("lavis")
     shutil.copytree(blip_run, "runs/first")
     follow("lavis.md")
     assert json.loads(Path("own_model/answers.json").read_text()) == ["red", "blue", "yes", "no"]

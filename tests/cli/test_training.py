@@ -13,6 +13,8 @@ from lavis_hybridprompt.training.data import TrainingData
 
 pytest_plugins = ["user_fixtures"]
 
+CLOSED = "datasets.coco_vqa.closed_answers=true"
+
 
 def read(path):
     return json.loads(path.read_text())
@@ -35,7 +37,7 @@ def test_train_needs_only_a_file_and_never_replaces_a_model(hybridprompt, on_bot
         "--shots",
         9,
         *on_both,
-        "datasets.coco_vqa.closed_answers=true",
+        CLOSED,
         "--seed",
     ]
     first = hybridprompt(*train, 1, "-o", tmp_path)
@@ -67,7 +69,7 @@ def test_train_says_where_a_guess_would_do_as_well(hybridprompt, on_blip, square
         [row | {"answer": "yes"} for row in read(squares / name)] for name in ("train.json", "val.json")
     )
     data = [write_rows("t.json", train), "--val", write_rows("v.json", [*val[1:], val[0] | {"answer": "no"}])]
-    quick = ["--images", squares, "--recipe", "projects/quick.yaml", *on_blip]
+    quick = ["--images", squares, "--recipe", "projects/quick.yaml", *on_blip, CLOSED]
     said = hybridprompt("train", *data, *quick, "-o", tmp_path / "run").out
     assert "Recipe: quick" in said
     assert "does not beat always answering 'yes' (91.7)" in said
@@ -100,7 +102,7 @@ def test_the_metric_the_encoding_and_a_recipes_data_settings(hybridprompt, on_bl
 
 def test_ten_answers_get_lavis_accuracy_where_lavis_is(hybridprompt, on_blip, squares, write_rows, tmp_path):
     data = write_rows("rows.json", [row | {"answer": ["yes"] * 10} for row in read(squares / "val.json")])
-    quick = ["--images", squares, *on_blip, "model.experts=[probe]"]
+    quick = ["--images", squares, *on_blip, "model.experts=[probe]", CLOSED]
     metrics = hybridprompt.json("train", data, *quick, "-o", tmp_path / "run")
     assert (metrics["metric"], metrics["accuracy"]) == ("vqa_accuracy", 100)
     assert metrics["lavis_accuracy"] == (100 if find_spec("lavis") else None)
@@ -189,7 +191,7 @@ def test_a_baseline_gets_its_best_rate_and_nothing_is_done_twice(
         "--models",
         "smolvlm,smolvlm_untrained",
         "model.tiles=1",
-        "datasets.coco_vqa.closed_answers=true",
+        CLOSED,
     ]
     tuned, untrained = hybridprompt.json(*compare)
     runs = {path.name: read(path / "metrics.json") for path in (tmp_path / "runs/smolvlm").iterdir()}
@@ -248,7 +250,7 @@ def test_compare_tcf_on_a_test_split(hybridprompt, on_regions, squares, write_ro
         (["--models", "albef_vqa"], "albef_vqa=FILE"),
         (["--models", "tcf,tcf"], "only once"),
         (["model.tnue=all"], "did you mean 'tune'?"),
-        (["--models", "blip_vqa,smolvlm=/absent"], "/absent"),
+        (["--models", "hybrid_prompt,smolvlm=/absent"], "/absent"),
         (["tcf:run.max_epoch=1"], "not among"),
         (["blip_vqa:run.max_epochs=1"], "did you mean 'max_epoch'?"),
     ],
