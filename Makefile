@@ -4,7 +4,10 @@ VENV = .venv
 # yes or no. By default yes where LAVIS's dependencies have wheels: up to Python 3.11, on x86-64.
 LAVIS = $(shell $(BIN)/python -c "import platform, sys; \
 	print('yes' if sys.version_info < (3, 12) and platform.machine() == 'x86_64' else 'no')" 2>/dev/null)
+# Options for benchmarks/run.py, such as --scale small.
+BENCH =
 
+PEERS := build/peers
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 EXTRAS_yes = lavis,
@@ -27,8 +30,14 @@ lint: $(INSTALLED)
 pytest: $(INSTALLED)
 	$(BIN)/pytest
 
-bench: $(INSTALLED)
-	$(BIN)/python benchmarks/run.py
+bench: $(INSTALLED) $(PEERS)/.installed
+	$(BIN)/python benchmarks/run.py --peers $(PEERS)/bin/python $(BENCH)
+
+# LAVIS holds transformers back, so the benchmark's other peers get an environment of their own.
+$(PEERS)/.installed: benchmarks/peers.txt constraints.txt | $(INSTALLED)
+	$(BIN)/python -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --requirement $< $$(grep '^torch' constraints.txt)
+	touch $@
 
 install: $(INSTALLED)
 

@@ -14,6 +14,9 @@ from statistics import median
 from typing import Any
 
 import numpy as np
+from lavis_hybridprompt.models.model import AnswerModel
+from lavis_hybridprompt.store.answering import answer_records, best_answers
+from lavis_hybridprompt.store.features import ImageLoader
 
 import lavis_hybridprompt as hp
 from lavis_hybridprompt.config import HybridPromptSettings
@@ -22,11 +25,8 @@ from lavis_hybridprompt.files import write_json
 from lavis_hybridprompt.metrics import score
 from lavis_hybridprompt.metrics.intervals import paired_difference
 from lavis_hybridprompt.models.hybrid_prompt import HybridPrompt
-from lavis_hybridprompt.models.model import AnswerModel
 from lavis_hybridprompt.reports.tables import interval_text, markdown_table, points_text
-from lavis_hybridprompt.store.answering import answer_records, best_answers
 from lavis_hybridprompt.store.feature_cache import DEFAULT_GB
-from lavis_hybridprompt.store.features import ImageLoader
 
 SETS = {
     "daquar": ("daquar/train.json", "daquar/val.json"),

@@ -1,94 +1,96 @@
-"""One contestant in one process. Prints its seconds a question and its peak memory as JSON."""
+"""This package's side of the benchmark."""
 
-import json
-import resource
-import sys
-import time
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median
 
 import torch
-from report import OURS
+from measure import Job, Result, carry_out, rows_of, timed, timing
 
-from lavis_hybridprompt.data.questions import read_records
-from lavis_hybridprompt.data.records import Record
-
-Answering = Callable[[Sequence[Record]], object]
-
-
-def seconds(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
+import lavis_hybridprompt as hp
+from lavis_hybridprompt.answering.ensemble import Ensemble
+from lavis_hybridprompt.backbones.images import ImageEncoder
+from lavis_hybridprompt.config import ZOO, model_settings
+from lavis_hybridprompt.models.vocabulary import Vocabulary
+from lavis_hybridprompt.nn.linear import Linear, compute_dtype
 
 
-def answer(folder: Path, name: str, precision: str) -> dict[str, float]:
-    if name in OURS:
-        from lavis_hybridprompt import load
+def untrained(name: str, **settings: object) -> hp.Answerer:
+    """What `load` gives for a name of the zoo, but on any weights."""
+    return hp.Answerer(Ensemble(model_settings({"arch": ZOO[name], **settings}), Vocabulary.untrained()))
 
-        answerer = load(None if name == "zoo" else folder / name, device="cpu", precision=precision)
-        many: Answering = answerer.answer_all
-        single: Answering = lambda rows: answerer.ask(rows[0].image, rows[0].question)  # noqa: E731
-        limit = None
+
+def answer(job: Job) -> Result:
+    """`predict` and `ask`, which cache no features."""
+    if job["model"] in ZOO:
+        answerer = untrained(job["model"], **job["settings"])
     else:
-        import peers
+        answerer = hp.load(job["model"], device="cpu", **job["settings"])
+    precision = str(compute_dtype(answerer.model.settings.precision, "cpu")).removeprefix("torch.")
+    terms = [term for term, weight in answerer.model.mix.weights.items() if weight]
+    setting = precision if job["model"] in ZOO else f"{precision}; mixes {', '.join(terms)}"
 
-        many = single = peers.answering(name, precision, json.loads((folder / "answers.json").read_text()))
-        limit = 5 if name == "lavis_rank" else 10  # they encode the image again for every question
-    warm_up, five, one = (read_records(folder / f"{part}.json") for part in ("warm_up", "five", "one"))
-    many(warm_up[: 1 if limit else None])
+    answerer.predict(rows_of(job, "warm_up"))
+    results = {}
+    for workload in job["workloads"]:
+        rows = rows_of(job, workload)
+        seconds, found = timed(answerer.predict, rows)
+        answers = [row["answer"] for row in found]
+        results[workload] = timing(seconds / len(rows), len(rows), answers, setting=setting)
+        if workload == "one":
+            asked = rows[: job["latency_questions"]]
+            waits, best = zip(*(timed(answerer.ask, r["image"], r["question"]) for r in asked), strict=True)
+            answers = [ranked[0].answer for ranked in best]
+            results["latency"] = timing(median(waits), len(asked), answers, setting=setting)
+    return {"timings": results, "threads": torch.get_num_threads()}
+
+
+def train(job: Job) -> Result:
+    """The seconds for each question are over all epochs."""
+    workload, folder = job["workload"], Path(job["folder"])
+    val = folder / "val.json" if job["only_steps"] else None
+    seconds, metrics = timed(
+        hp.train, folder / f"{workload}.json", job["output"], val=val, options=job["options"]
+    )
+    count = len(rows_of(job, workload))
+    seconds = metrics["train_seconds"] if job["only_steps"] else seconds
+    kept = ", ".join(metrics.get("kept", ())) or "nothing"
+    setting = f"{metrics['steps']} steps; kept {kept}"
     return {
-        "five": seconds(lambda: many(five[:limit])) / len(five[:limit]),
-        "one": seconds(lambda: many(one[:limit])) / len(one[:limit]),
-        "latency": median(seconds(lambda row=row: single([row])) for row in one[: 3 if limit else 7]),
+        "timings": {"training": timing(seconds / count, count, setting=setting)},
+        "threads": torch.get_num_threads(),
     }
 
 
-def train(folder: Path, name: str, precision: str) -> dict[str, float]:
-    if name == "lavis":
-        import peers
-
-        return {
-            "seconds": peers.training(read_records(folder / "train.json"), precision, folder / "blip_vqa.pth")
-        }
-    import lavis_hybridprompt
-
-    # One epoch, so that every question pays its full share of feature extraction.
-    options = ["run.max_epoch=1", "run.device=cpu", "datasets.coco_vqa.calibration_share=0"]
-    if name == "template":
-        options += ["model.tune=adapters"]
-    if name == "all_weights":
-        options += [
-            "model.tune=all",
-            "model.train_vision=true",
-            "model.negative_templates=4",
-            "model.dropout=0.1",
-        ]
-    data, val, answers = (folder / f"{part}.json" for part in ("train", "val", "answers"))
-    metrics = lavis_hybridprompt.train(data, folder / name, val=val, answers=answers, options=options)
-    return {"seconds": metrics["train_seconds"] / len(read_records(data))}
+@torch.no_grad()
+def encoders(job: Job) -> Result:
+    """In GFLOP/s, each image encoder's rate and that of one large matrix product in its precision."""
+    rates = {}
+    for title, name in (("BLIP's ViT", "base"), ("SmolVLM's SigLIP", "smolvlm")):
+        (encoder,) = untrained(name, weights=job["weights"][name]).model.encoders
+        rates[title] = {"rate": _encoder_rate(encoder), "peak": _product_rate(encoder.patches.dtype)}
+    return {"rates": rates, "threads": torch.get_num_threads()}
 
 
-def peak(folder: Path, name: str, precision: str) -> dict[str, float]:
-    """The machine's best rate of matrix products, and the rate of our ViT, in GFLOP/s."""
-    from lavis_hybridprompt import load
+def _encoder_rate(encoder: ImageEncoder) -> float:
+    """Counts only the blocks' matrix products."""
+    tokens, width = encoder.positions.shape[-2:]
+    weights = sum(
+        layer.weight.shape[1] * layer.outputs
+        for layer in encoder.stack.modules()
+        if isinstance(layer, Linear)
+    )
+    work = 2 * tokens * weights + 4 * tokens**2 * width * len(encoder.stack.blocks)
+    pixels = torch.randn(1, 3, encoder.preprocessing.size, encoder.preprocessing.size)
+    return work / min(timed(encoder, pixels)[0] for _ in range(5)) / 1e9
 
-    vision = load(device="cpu").model.vision
-    tokens, width = vision.positions.shape[1:]
-    layer, blocks = vision.stack.blocks[0].expand, len(vision.stack.blocks)
-    x, pixels = torch.randn(4096, width).to(layer.dtype), torch.randn(1, 3, *[vision.preprocessing.size] * 2)
-    weight = layer.weight.to(x.dtype)
-    with torch.no_grad():
-        product = min(seconds(lambda: torch.nn.functional.linear(x, weight)) for _ in range(20))
-        image = min(seconds(lambda: vision(pixels)) for _ in range(6))
-    work = blocks * tokens * (24 * width**2 + 4 * tokens * width)
-    return {"peak": 2 * len(x) * layer.weight.numel() / product / 1e9, "vit": work / image / 1e9}
 
+def _product_rate(dtype: torch.dtype) -> float:
+    x, weight = torch.randn(4096, 768).to(dtype), torch.randn(3072, 768).to(dtype)
+    seconds = min(timed(torch.nn.functional.linear, x, weight)[0] for _ in range(10))
+    return 2 * len(x) * weight.numel() / seconds / 1e9
+
+
+TASKS = {"answer": answer, "train": train, "encoders": encoders}
 
 if __name__ == "__main__":
-    result = {"answer": answer, "train": train, "peak": peak}[sys.argv[2]](Path(sys.argv[1]), *sys.argv[3:])
-    gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        1e9 if sys.platform == "darwin" else 1e6
-    )
-    print(json.dumps({**result, "memory": gigabytes, "threads": torch.get_num_threads()}))
+    carry_out(TASKS)

@@ -1,70 +1,113 @@
-"""The benchmark's results as Markdown tables."""
+"""The targets, and the benchmark's results as Markdown. Give it a saved JSON file to print them again."""
 
-Results = dict[str, dict[str, float]]
-PEERS = ("lavis_rank", "lavis_generate", "transformers")
-OURS = ("zoo", "default", "template")
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from measure import Result
+
+from lavis_hybridprompt.reports.tables import markdown_table
+
+Results = Mapping[str, Result]
+"""By contestant."""
 
 
-def _table(header: list[str], rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+class Target(NamedTuple):
+    title: str
+    ratio: float | None
+    workload: str
+    ours: str
+    peers: tuple[str, ...]
+    """The best of those that ran counts."""
+    measure: str = "seconds"
 
 
-def tables(results: Results) -> str:
-    def fastest(workload: str, precision: str = "float32") -> float:
-        return min(results[f"answer {peer} {precision}"][workload] for peer in PEERS)
+_SMOLVLM, _BLIP = ("transformers",), ("transformers BLIP", "LAVIS")
+_ANY, _FLOAT32 = (*_SMOLVLM, "llama.cpp"), ("transformers, float32",)
+TARGETS = {
+    "five": Target("`smolvlm`, five questions an image", 8, "five", "smolvlm", _SMOLVLM),
+    "five-llama": Target("The same, against llama.cpp", None, "five", "smolvlm", ("llama.cpp",)),
+    "float32": Target("The same, all in float32", None, "five", "smolvlm, float32", _FLOAT32),
+    "one": Target("`smolvlm`, one question an image", 2, "one", "smolvlm", _ANY),
+    "latency": Target("`smolvlm`, latency", 2, "latency", "smolvlm", _ANY),
+    "receipts": Target(
+        "`smolvlm`, receipts with tiles", 5, "receipts", "smolvlm, tiles", ("transformers, tiles",)
+    ),
+    "adapters": Target("`smolvlm` adapters, three epochs", 8, "training", "smolvlm adapters", ("peft",)),
+    "ensemble": Target("Default ensemble, five questions an image", 3, "five", "ensemble", _SMOLVLM),
+    "memory": Target("The same, less memory", 1, "five", "ensemble", _FLOAT32, "memory"),
+    "blip-five": Target("BLIP, five questions an image", 10, "five", "base", _BLIP),
+    "blip-one": Target("BLIP, one question an image", 2.5, "one", "base", _BLIP),
+    "blip-latency": Target("BLIP, latency", 2.5, "latency", "base", _BLIP),
+    "training": Target("Default training, all experts", 4, "training", "default training", ("peft",)),
+}
+_UNITS = {"seconds": "{:.3f} s", "memory": "{:.2f} GB"}
 
-    def answering(peer: float, workload: str, precision: str = "auto") -> list[float]:
-        return [peer / results[f"answer {name} {precision}"][workload] for name in OURS]
 
-    rank, stock = results["answer lavis_rank float32"], results["train lavis float32"]
-    trained, process = (
-        [results[f"train {name} auto"] for name in OURS[1:]],
-        results["process lavis"]["seconds"],
-    )
-    ratios = [
-        ("5 questions an image, against LAVIS `rank`", 25, answering(rank["five"], "five")),
-        ("5 questions an image, against the fastest peer", 8, answering(fastest("five"), "five")),
-        ("The same, all in float32", 4, answering(fastest("five"), "five", "float32")),
-        ("1 question an image", 3, answering(fastest("one"), "one")),
-        ("Latency of one question", 3, answering(fastest("latency"), "latency")),
-        (
-            "Training all weights on five templates",
-            2,
-            [stock["seconds"] / results["train all_weights auto"]["seconds"]],
-        ),
-        ("Training (default / template)", 10, [stock["seconds"] / own["seconds"] for own in trained]),
-        ("`ask`, whole process", 2, [process / results[f"process {name}"]["seconds"] for name in OURS]),
-        ("Less memory, answering", 2, answering(rank["memory"], "memory")),
-        (
-            "Less memory, training (default / template)",
-            2,
-            [stock["memory"] / own["memory"] for own in trained],
-        ),
+def markdown(results: Results, chosen: Sequence[str], notes: Sequence[str]) -> str:
+    targets = [_target_row(TARGETS[name], results) for name in chosen if name in TARGETS]
+    timings = [
+        [name, workload, t["setting"], str(t["questions"]), f"{t['seconds']:.3f}", f"{t['memory']:.2f}"]
+        for name, result in results.items()
+        for workload, t in result.get("timings", {}).items()
     ]
-    gains = [
-        [name, f"{target}x", " / ".join(f"{value:.1f}x" for value in values)]
-        for name, target, values in ratios
+    trials = [
+        [name, "; ".join(f"{', '.join(t['setting'].values())}: {t['seconds']:.2f}" for t in result["trials"])]
+        for name, result in results.items()
+        if "trials" in result
     ]
-    answers, trainings = (
-        [
-            [*name.split()[1:], *(f"{values[key]:.3f}" for key in keys), f"{values['memory']:.1f}"]
-            for name, values in results.items()
-            if name.startswith(kind)
-        ]
-        for kind, keys in (("answer", ("five", "one", "latency")), ("train", ("seconds",)))
-    )
-    peak = results["peak matmul auto"]
-    return "\n\n".join(
-        [
-            _table(["Workload", "Target", "Measured (zoo / default / template)"], gains),
-            _table(
-                ["Answering, s a question", "Precision", "5 an image", "1 an image", "Latency", "Peak GB"],
-                answers,
-            ),
-            _table(["Training", "Precision", "s a question", "Peak GB"], trainings),
-            "Whole process: "
-            + ", ".join(f"{n} {results[f'process {n}']['seconds']:.1f} s" for n in (*OURS, "lavis")),
-            f"The ViT runs at {peak['vit']:.0f} GFLOP/s, {peak['vit'] / peak['peak']:.0%} of the "
-            f"{peak['peak']:.0f} that one large matrix product reaches on these {peak['threads']} threads.",
-        ]
-    )
+    rates = [
+        [name, f"{r['rate']:.0f}", f"{r['peak']:.0f}", f"{r['rate'] / r['peak']:.0%}"]
+        for name, r in results.get("encoders", {}).get("rates", {}).items()
+    ]
+    tables = [
+        (["Workload", "Ours", "Best peer", "Ratio", "Target", "Same answers"], targets),
+        (["Contestant", "Workload", "Setting", "Questions", "s a question", "Peak GB"], timings),
+        (["Peer", "Settings tried, with the seconds for one question"], trials),
+        (["Image encoder", "GFLOP/s", "One large product", "Share of that peak"], rates),
+    ]
+    threads = sorted({result["threads"] for result in results.values() if "threads" in result})
+    absent = [f"{name} did not run: {r['absent']}" for name, r in results.items() if "absent" in r]
+    builds = "; ".join(dict.fromkeys(result["build"] for result in results.values() if "build" in result))
+    notes = [f"Threads: {' or '.join(map(str, threads))}. Peers: {builds or 'none'}.", *notes, *absent]
+    parts = [markdown_table(header, rows) for header, rows in tables if rows]
+    return "\n\n".join([*parts, "\n".join(f"- {note}" for note in notes)]) + "\n"
+
+
+def _target_row(target: Target, results: Results) -> list[str]:
+    def timing(name: str) -> Result | None:
+        return results.get(name, {}).get("timings", {}).get(target.workload)
+
+    ours, peers = timing(target.ours), {name: found for name in target.peers if (found := timing(name))}
+    goal = f"{target.ratio:g}x" if target.ratio else "none"
+    if not (ours and peers):
+        return [target.title, "", "", "not measured", goal, ""]
+    name = min(peers, key=lambda name: peers[name][target.measure])
+    own, theirs, unit = ours[target.measure], peers[name][target.measure], _UNITS[target.measure]
+    if target.ratio:
+        goal += ", met" if theirs / own >= target.ratio else ", missed"
+    same = "" if target.ours == "ensemble" else _agreement(ours["answers"], peers[name]["answers"])
+    return [
+        target.title,
+        unit.format(own),
+        f"{unit.format(theirs)} ({name})",
+        f"{theirs / own:.2f}x",
+        goal,
+        same,
+    ]
+
+
+def _agreement(ours: Sequence[str], theirs: Sequence[str]) -> str:
+    """Shows that both do the same work. Peers decode greedily and we search, so a few may differ."""
+    same = [_plain(own) == _plain(their) for own, their in zip(ours, theirs, strict=False)]
+    return f"{sum(same)} of {len(same)}" if same else ""
+
+
+def _plain(answer: str) -> str:
+    return answer.strip().rstrip(".").casefold()
+
+
+if __name__ == "__main__":
+    print(markdown(**json.loads(Path(sys.argv[1]).read_bytes())))

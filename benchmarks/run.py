@@ -1,72 +1,199 @@
-"""Time this package beside stock LAVIS and transformers: same weights, resolution, questions and threads.
+"""Time this package beside its peers' best settings, on the same weights, tiles, images and threads.
 
 Each contestant runs in its own process, from image files to answers, with an empty feature cache.
+HYBRIDPROMPT_DATA names the folder with daquar/ and sroie/. Without it the built-in sample is used.
 """
 
 import argparse
-import json
-import os
-import subprocess
+import shutil
 import sys
 import tempfile
-import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
-from report import OURS, PEERS, Results, tables
-from workload import write_workloads
+from measure import Job, JobError, Result, launch, timed
+from report import TARGETS, markdown
+from workload import EPOCHS, RECEIPT_TILES, SCALES, write_workloads
 
-HERE = Path(__file__).parent
-JOBS = [
-    *(("answer", name, "float32") for name in PEERS),
-    *(("answer", name, "bfloat16") for name in PEERS),
-    *(("answer", name, precision) for precision in ("auto", "float32") for name in OURS),
-    ("train", "lavis", "float32"),
-    ("train", "lavis", "bfloat16"),
-    ("train", "all_weights", "auto"),
-    ("train", "default", "auto"),
-    ("train", "template", "auto"),
-    ("peak", "matmul", "auto"),
-]
+from lavis_hybridprompt.config import EnsembleSettings
+from lavis_hybridprompt.files import write_json, write_text
+
+ROWS = [*TARGETS, "encoders"]
+_BOTH = ["one", "five"]
 
 
-def run_process(command: list[str]) -> tuple[str, float]:
-    """The process's output and its wall time."""
-    with tempfile.TemporaryDirectory() as cache:
-        hub = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "huggingface"
-        environment = {"HF_HOME": str(hub), **os.environ, "XDG_CACHE_HOME": cache}
-        started = time.perf_counter()
-        done = subprocess.run([sys.executable, *command], env=environment, capture_output=True, text=True)
-        seconds = time.perf_counter() - started
-    if done.returncode:
-        sys.exit(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
-    return done.stdout, seconds
+class Contestants:
+    """Each one's job. What several of them need, a peer's best setting or a trained model, is made once."""
+
+    def __init__(self, args: argparse.Namespace, folder: Path) -> None:
+        self._args, self._folder, self._scale = args, folder, SCALES[args.scale]
+        self.results: dict[str, Result] = {}
+        smolvlm = partial(self._answer, "smolvlm", weights=args.smolvlm)
+        self._jobs: dict[str, Callable[[], Result]] = {
+            "smolvlm": partial(smolvlm, _BOTH, tiles=1),
+            "smolvlm, tiles": partial(smolvlm, ["receipts"], tiles=RECEIPT_TILES),
+            "smolvlm, float32": partial(smolvlm, ["five"], tiles=1, precision="float32"),
+            "base": partial(self._answer, "base", _BOTH, weights=args.blip),
+            "ensemble": self._ensemble,
+            "smolvlm adapters": self._adapters,
+            "default training": self._default_training,
+            "encoders": partial(self._ours, "encoders", weights={"base": args.blip, "smolvlm": args.smolvlm}),
+            "transformers": partial(self._peer, "SmolVLM", _BOTH),
+            "transformers, tiles": partial(
+                self._transformers, "receipts", tiles=RECEIPT_TILES, questions=None
+            ),
+            "transformers, float32": partial(self._transformers, "five", {"precision": "float32"}),
+            "peft": partial(self._peer, "SmolVLMLora", ["training"], epochs=EPOCHS),
+            "llama.cpp": self._llama_cpp,
+            "transformers BLIP": partial(self._peer, "Blip", _BOTH, weights=args.blip),
+            "LAVIS": self._lavis,
+        }
+
+    def result(self, name: str) -> Result:
+        """A contestant that fails does not stop the others."""
+        if name not in self.results:
+            print(name, file=sys.stderr, flush=True)
+            try:
+                seconds, result = timed(self._jobs[name])
+                self.results[name] = {**result, "wall_seconds": seconds}
+            except JobError as error:
+                print(error, file=sys.stderr, flush=True)
+                self.results[name] = {"absent": str(error).strip().splitlines()[-1], "failed": True}
+        return self.results[name]
+
+    def _needed(self, name: str) -> Result:
+        if "absent" in (result := self.result(name)):
+            raise JobError(f"it needs {name}.")
+        return result
+
+    def _ours(self, task: str, **job: object) -> Result:
+        return launch(sys.executable, "job.py", {"task": task, "folder": self._folder, **job})
+
+    def _answer(self, model: str, workloads: Sequence[str], **settings: object) -> Result:
+        count = self._scale.peer_questions
+        return self._ours(
+            "answer", model=model, workloads=workloads, settings=settings, latency_questions=count
+        )
+
+    def _ensemble(self) -> Result:
+        if not self._args.model:
+            self._needed("default training")
+        return self._answer(str(self._args.model or self._folder / "training"), ["five"], tiles=1)
+
+    def _train(self, workload: str, *options: str, only_steps: bool) -> Result:
+        job = {"workload": workload, "output": self._folder / workload, "only_steps": only_steps}
+        return self._ours("train", options=["run.device=cpu", *options], **job)
+
+    def _adapters(self) -> Result:
+        model = ["model.arch=smolvlm", f"model.weights={self._args.smolvlm}", "model.tiles=1"]
+        every_row = "datasets.coco_vqa.calibration_share=0"
+        return self._train("adapters", *model, every_row, f"run.max_epoch={EPOCHS}", only_steps=True)
+
+    def _default_training(self) -> Result:
+        options = [f"model.weights={self._args.blip}", f"model.smolvlm_weights={self._args.smolvlm}"]
+        options += [] if self._scale.stops_early else [f"run.max_epoch={EPOCHS}", "model.tiles=1"]
+        return self._train("training", *options, only_steps=False)
+
+    def _peer(self, peer: str, workloads: Sequence[str], python: str = "", **changes: object) -> Result:
+        """Its settings are tried in one process, and the best is timed in another."""
+        job: Job = {
+            "folder": self._folder,
+            "peer": peer,
+            "workloads": workloads,
+            "weights": self._args.smolvlm,
+        }
+        job |= {"tiles": 1, "epochs": 1, "batches": self._scale.batches}
+        job |= {"questions": self._scale.peer_questions, **changes}
+        python, tuning = python or self._args.peers, {}
+        if "setting" not in job:
+            tuning = launch(python, "peers.py", {**job, "task": "tune"})
+        return tuning | launch(python, "peers.py", {**tuning, **job, "task": "time"})
+
+    def _transformers(self, workload: str, fixed: Job | None = None, **changes: object) -> Result:
+        setting = self._needed("transformers")["setting"] | (fixed or {})
+        return self._peer("SmolVLM", [workload], setting=setting, **changes)
+
+    def _lavis(self) -> Result:
+        if not find_spec("lavis"):
+            return {"absent": "it is not installed."}
+        return self._peer("LavisBlip", _BOTH, sys.executable, weights=self._args.blip)
+
+    def _llama_cpp(self) -> Result:
+        if not (server := self._args.llama_server):
+            return {"absent": "llama-server is not on the PATH, and --llama-server does not name it."}
+        job = {"task": "convert", "folder": self._folder, "weights": self._args.smolvlm}
+        threads = launch(self._args.peers, "peers.py", job)["threads"]
+        # Its server reads images one at a time, however many requests it is sent.
+        return self._peer("LlamaCpp", _BOTH, server=server, threads=threads, batches=[1])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="questions with answers (default: see docs/performance.md)")
-    parser.add_argument("--answers", type=Path, help="the answer list to rank")
-    parser.add_argument("-o", "--output", type=Path, default=Path("output/bench.json"))
-    args = parser.parse_args()
+def method(args: argparse.Namespace, source: str) -> list[str]:
+    scale = SCALES[args.scale]
+    default = "stops early as usual" if scale.stops_early else "is held to three epochs and one tile"
+    return [
+        f"The scale is {args.scale}, on {source}. Each figure is one measurement, after a warm-up.",
+        f"Times are for each question. Peers are slow, so they take only the first {scale.peer_questions} "
+        f"of a workload, but all the receipts, which have up to {RECEIPT_TILES} tiles on a side.",
+        "Peers try their precisions and attentions one at a time, then batches of "
+        f"{_listed(scale.batches)}. All but llama.cpp encode an image again for each question.",
+        "peft keeps nothing between epochs, so its time is three times that of those steps. "
+        "Our adapters' time is that of all their steps, image encoding included.",
+        f"Default training is the whole call, with loading, validation and the report, and {default}.",
+        f"The ensemble is {'the run given as --model' if args.model else 'the one that it trains'}.",
+    ]
 
-    results: Results = {}
+
+def _listed(values: Sequence[object]) -> str:
+    return " and ".join(", ".join(map(str, values)).rsplit(", ", 1))
+
+
+def parse(words: Sequence[str] | None) -> argparse.Namespace:
+    parser, defaults = argparse.ArgumentParser(description=__doc__), EnsembleSettings()
+    parser.add_argument("--only", nargs="+", choices=ROWS, default=ROWS, metavar="ROW", help=", ".join(ROWS))
+    parser.add_argument("--scale", choices=SCALES, default="full", help="default: full")
+    parser.add_argument(
+        "--model",
+        type=Path,
+        metavar="RUN",
+        help="an ensemble trained on this data; by default one is trained",
+    )
+    parser.add_argument(
+        "--peers",
+        default=sys.executable,
+        metavar="PYTHON",
+        help="one that has benchmarks/peers.txt installed",
+    )
+    parser.add_argument("--llama-server", default=shutil.which("llama-server"), metavar="PROGRAM")
+    parser.add_argument("--blip", default=defaults.weights, metavar="WEIGHTS")
+    parser.add_argument("--smolvlm", default=defaults.smolvlm_weights, metavar="WEIGHTS")
+    parser.add_argument(
+        "-o", "--output", type=Path, default=Path("output/bench.json"), help="the tables go beside it, as .md"
+    )
+    args = parser.parse_args(words)
+    if args.model and not args.model.is_dir():
+        parser.error(f"{args.model} is not a run's folder")
+    for program in filter(None, [args.peers, args.llama_server]):
+        if not shutil.which(program):
+            parser.error(f"{program} is not a program")
+    return args
+
+
+def main(words: Sequence[str] | None = None) -> None:
+    args = parse(words)
     with tempfile.TemporaryDirectory() as folder:
-        image, question = write_workloads(Path(folder), args.data, args.answers)
-        # Training comes first, because it makes the models that answer later.
-        for job in sorted(JOBS, key=lambda job: job[0] != "train"):
-            print(*job, file=sys.stderr, flush=True)
-            output, _ = run_process([str(HERE / "job.py"), folder, *job])
-            results[" ".join(job)] = json.loads(output.splitlines()[-1])
-        ask = ["-m", "lavis_hybridprompt", "ask", image, question]
-        for name, command in {
-            "zoo": ask,
-            **{name: [*ask, "--model", f"{folder}/{name}"] for name in OURS[1:]},
-            "lavis": [str(HERE / "minimal_lavis.py"), image, question, f"{folder}/blip_vqa.pth"],
-        }.items():
-            results[f"process {name}"] = {"seconds": min(run_process(command)[1] for _ in range(2))}
-    args.output.parent.mkdir(parents=True, exist_ok=True)
-    args.output.write_text(json.dumps(results, indent=1))
-    print(tables(results))
+        notes = method(args, write_workloads(Path(folder), SCALES[args.scale]))
+        contestants = Contestants(args, Path(folder))
+        saved = {"results": contestants.results, "chosen": args.only, "notes": notes}
+        for row in args.only:
+            for name in (TARGETS[row].ours, *TARGETS[row].peers) if row in TARGETS else [row]:
+                contestants.result(name)
+                write_json(args.output, saved)
+                write_text(args.output.with_suffix(".md"), markdown(**saved))
+    print(markdown(**saved))
+    if failed := [name for name, result in contestants.results.items() if result.get("failed")]:
+        sys.exit(f"Failed: {'; '.join(failed)}")
 
 
 if __name__ == "__main__":

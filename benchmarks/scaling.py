@@ -4,18 +4,18 @@ import argparse
 import json
 import random
 import re
-import resource
 import shutil
 import sys
 import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
-from run import run_process
+from measure import Job, JobError, Result, carry_out, is_launched, launch, peak_gb, timed
 
+import lavis_hybridprompt as hp
 from lavis_hybridprompt.cli.main import main as hybridprompt
 from lavis_hybridprompt.data.sample import draw_sample
 from lavis_hybridprompt.files import write_json
@@ -55,16 +55,39 @@ def ten_answer_rows(folder: Path, count: int) -> tuple[Path, Path]:
     return data, predictions
 
 
-def read(folder: Path, size: int) -> Work:
+def read(folder: Path, size: int, suffix: str) -> Work:
+    """The file is written a few rows at a time, so that the peak is the reader's own."""
     from lavis_hybridprompt.data.questions import read_records
 
-    data, _ = ten_answer_rows(folder, size)
-    return lambda: read_records(data)
+    lines, data = ten_answer_rows(folder, size)[0], folder / f"data{suffix}"
+    if suffix == ".xlsx":
+        _write_workbook(lines, data)
+    elif suffix != ".jsonl":
+        import duckdb
+
+        options = {".csv": "FORMAT csv", ".json": "FORMAT json, ARRAY true", ".parquet": "FORMAT parquet"}
+        answer = "to_json(answer)" if suffix == ".csv" else "answer"
+        with duckdb.connect(config={"threads": 1}) as database:
+            rows = f"SELECT * REPLACE ({answer} AS answer) FROM read_json($lines)"
+            database.execute(
+                f"COPY ({rows}) TO $data ({options[suffix]})", {"lines": str(lines), "data": str(data)}
+            )
+    return lambda: read_records(data, need_answers=True)
+
+
+def _write_workbook(lines: Path, path: Path) -> None:
+    from openpyxl import Workbook
+
+    workbook = Workbook(write_only=True)
+    sheet = workbook.create_sheet()
+    sheet.append(["question_id", "image", "question", "answer"])
+    with lines.open() as rows:
+        for row in map(json.loads, rows):
+            sheet.append([row["question_id"], row["image"], row["question"], json.dumps(row["answer"])])
+    workbook.save(path)
 
 
 def score(folder: Path, size: int) -> Work:
-    import lavis_hybridprompt.plugin  # noqa: F401
-
     data, predictions = ten_answer_rows(folder, size)
     return command("evaluate", data, "--predictions", predictions)
 
@@ -75,25 +98,39 @@ def vote(folder: Path, size: int) -> Work:
     return command("vote", *copies, "-o", folder / "votes.json")
 
 
-def predict(folder: Path, size: int) -> Work:
-    from lavis_hybridprompt import load
-
-    answerer, data = load(), scenes(folder, size)
+def warmed_up(answerer: "hp.Answerer") -> "hp.Answerer":
     answerer.ask(draw_sample() / "images/val_000.png", "Is it warm?")
-    return lambda: answerer.predict(data, folder / "answers.json")
+    return answerer
+
+
+def copy_images(folder: Path, count: int) -> Path:
+    folder.mkdir()
+    for path in sorted(draw_sample().glob("images/*"))[:count]:
+        shutil.copy(path, folder)
+    return folder
+
+
+def predict(folder: Path, size: int, model: str = "base") -> Work:
+    return partial(warmed_up(hp.load(model)).predict, scenes(folder, size), folder / "answers.json")
+
+
+def predict_folder(folder: Path, size: int) -> Work:
+    images, questions = copy_images(folder / "images", size), ["What color are the shapes?", "Is it raining?"]
+    return partial(warmed_up(hp.load()).predict, images, folder / "answers.csv", questions=questions)
+
+
+def evaluate_with_report(folder: Path, size: int) -> Work:
+    return partial(warmed_up(hp.load()).evaluate, scenes(folder, size), report=folder / "report.html")
 
 
 def predict_with(folder: Path, size: int, settings: dict[str, object]) -> Work:
-    from lavis_hybridprompt.api.answerer import Answerer
+    from lavis_hybridprompt.answering.ensemble import Ensemble
+    from lavis_hybridprompt.config import model_settings
     from lavis_hybridprompt.models.vocabulary import Vocabulary
-    from lavis_hybridprompt.store.model_folder import model_class
 
-    kind = model_class(settings["arch"])
-    model = kind(kind.settings_class.parse(settings, "model"), Vocabulary.untrained(WORDS))
+    model = Ensemble(model_settings(settings), Vocabulary.untrained(WORDS))
     model.can_answer = True  # its heads are untrained, which takes the same time
-    answerer, data = Answerer(model), scenes(folder, size)
-    answerer.ask(draw_sample() / "images/val_000.png", "Is it warm?")
-    return lambda: answerer.predict(data, folder / "answers.json")
+    return partial(warmed_up(hp.Answerer(model)).predict, scenes(folder, size), folder / "answers.json")
 
 
 def predict_with_albef(folder: Path, size: int) -> Work:
@@ -115,7 +152,7 @@ def predict_with_albef(folder: Path, size: int) -> Work:
 
 
 def train(folder: Path, size: int, name: str, *options: str) -> Work:
-    import lavis_hybridprompt.plugin  # noqa: F401
+    import lavis_hybridprompt.training.run  # noqa: F401
 
     data = scenes(folder, size)
     write_json(folder / "val.json", json.loads(data.read_text())[: size // 2])
@@ -141,24 +178,17 @@ def lavis_interface(folder: Path, size: int) -> Work:
 
 
 def trie(folder: Path, size: int) -> Work:
-    from lavis_hybridprompt import load
-
     rng, answers = random.Random(0), set(WORDS)
     while len(answers) < size:
         answers.add(" ".join(rng.choices(WORDS, k=rng.randint(2, 4))))
-    answerer, data = load(), scenes(folder, 4)
-    answerer.ask(draw_sample() / "images/val_000.png", "Is it warm?")
-    answerer.candidates = sorted(answers)
-    return lambda: answerer.predict(data, folder / "answers.json")
+    answerer = warmed_up(hp.load(answers=sorted(answers)))
+    return partial(answerer.predict, scenes(folder, 4), folder / "answers.json")
 
 
 def extract_regions(folder: Path, size: int) -> Work:
     from lavis_hybridprompt.backbones.detector import Detector  # noqa: F401
 
-    (folder / "images").mkdir()
-    for path in sorted(draw_sample().glob("images/*"))[:size]:
-        shutil.copy(path, folder / "images")
-    return command("regions", folder / "images", "-o", folder / "store")
+    return command("regions", copy_images(folder / "images", size), "-o", folder / "store")
 
 
 def read_regions(folder: Path, size: int) -> Work:
@@ -192,7 +222,6 @@ def _tcf_steps(size: int, *, adversarial: bool) -> Work:
 
     from lavis_hybridprompt.backbones.images import Visual
     from lavis_hybridprompt.config import AdversarialSettings, TCFSettings
-    from lavis_hybridprompt.models.adversarial import adversarial_losses
     from lavis_hybridprompt.models.batch import Label, Questions
     from lavis_hybridprompt.models.tcf import TCF
     from lavis_hybridprompt.models.vocabulary import Vocabulary
@@ -204,12 +233,8 @@ def _tcf_steps(size: int, *, adversarial: bool) -> Work:
     questions = Questions([visual], [0] * 8, ["What is on the table to the left of the chair?"] * 8)
 
     def step() -> None:
-        objective = model.objective(questions, [Label({"dog": 1.0}, "animal", frozenset(), 0)] * 8, 0.0)
-        losses = (
-            adversarial_losses(objective, AdversarialSettings())
-            if adversarial
-            else objective.run(None).losses
-        )
+        labels = [Label({"dog": 1.0}, "animal", frozenset(), 0)] * 8
+        losses = model.losses(questions, labels, adversarial=AdversarialSettings() if adversarial else None)
         sum(losses.values()).backward()
 
     step()
@@ -217,10 +242,16 @@ def _tcf_steps(size: int, *, adversarial: bool) -> Work:
 
 
 CASES: dict[str, tuple[Callable[[Path, int], Work], int, str]] = {
-    "read": (read, 45_000, "rows"),
+    **{
+        f"read {suffix}": (partial(read, suffix=suffix), 45_000, "rows")
+        for suffix in (".csv", ".json", ".jsonl", ".xlsx", ".parquet")
+    },
     "evaluate --predictions": (score, 44_800, "rows"),
     "vote": (vote, 44_800, "rows"),
     "predict": (predict, 4, "images"),
+    "predict, smolvlm": (partial(predict, model="smolvlm"), 4, "images"),
+    "predict, a folder": (predict_folder, 4, "images"),
+    "evaluate --report": (evaluate_with_report, 4, "images"),
     "predict, albef": (predict_with_albef, 4, "images"),
     "predict, TCF from pixels": (partial(predict_with, settings={"arch": "tcf"}), 4, "images"),
     "train, one epoch": (lambda folder, size: train(folder, size, "train"), 6, "images"),
@@ -237,29 +268,44 @@ CASES: dict[str, tuple[Callable[[Path, int], Work], int, str]] = {
     "TCF, plain passes": (lambda _, size: _tcf_steps(size, adversarial=False), 8, "questions"),
     "TCF, adversarial passes": (lambda _, size: _tcf_steps(size, adversarial=True), 8, "questions"),
 }
+NEEDS_LAVIS = {"predict, albef", "predict_answers"}
 
 
-def measure(name: str, size: int) -> str:
+def measure(job: Job) -> Result:
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
-        work = CASES[name][0](Path(folder), size)
-        started = time.perf_counter()
-        work()
-        seconds = time.perf_counter() - started
-    return f"{seconds:.2f} s, {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.1f} GB"
+        seconds, _ = timed(CASES[job["case"]][0](Path(folder), job["size"]))
+    return {"seconds": seconds, "memory": peak_gb()}
+
+
+def cell(case: str, size: int) -> str:
+    if case in NEEDS_LAVIS and not find_spec("lavis"):
+        return "needs LAVIS"
+    try:
+        result = launch(sys.executable, "scaling.py", {"task": "measure", "case": case, "size": size})
+    except JobError as error:
+        print(error, file=sys.stderr)
+        return "failed"
+    return f"{result['seconds']:.2f} s, {result['memory']:.1f} GB"
+
+
+def main(words: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--only", nargs="+", choices=CASES, default=CASES, metavar="JOB", help="; ".join(CASES)
+    )
+    cases, failed = parser.parse_args(words).only, False
+    print("| Job | Size | At that size | At ten times it |\n| --- | --- | --- | --- |")
+    for case in cases:
+        _, usual, unit = CASES[case]
+        cells = [cell(case, size) for size in (usual, 10 * usual)]
+        print(f"| {case} | {usual:,} {unit} | {' | '.join(cells)} |", flush=True)
+        failed |= "failed" in cells
+    if failed:
+        sys.exit("Some jobs failed.")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=list(CASES))
-    parser.add_argument("--size", type=int, help="run one case at this size, in this process")
-    args = parser.parse_args()
-    if args.size:
-        print(measure(args.cases[0], args.size))
+    if is_launched():
+        carry_out({"measure": measure})
     else:
-        print("| Job | Size | At that size | At ten times it |\n| --- | --- | --- | --- |")
-        for case in args.cases:
-            _, usual, unit = CASES[case]
-            cells = [
-                run_process([__file__, case, f"--size={size}"])[0].strip() for size in (usual, 10 * usual)
-            ]
-            print(f"| {case} | {usual:,} {unit} | {' | '.join(cells)} |", flush=True)
+        main()

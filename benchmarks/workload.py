@@ -1,37 +1,84 @@
-"""The questions that every contestant gets."""
+"""The questions that every contestant gets, and how many of them."""
 
 import os
 from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 
-from lavis_hybridprompt.data.answers import collect_answers, read_answer_list
+from measure import Row
+
 from lavis_hybridprompt.data.questions import read_records
 from lavis_hybridprompt.data.sample import draw_sample
 from lavis_hybridprompt.files import write_json
 
 PER_IMAGE = 5
-IMAGES = {"warm_up": 1, "five": 12, "one": 16, "train": 16, "val": 1}
+EPOCHS = 3
+RECEIPT_TILES = 2
 
 
-def write_workloads(folder: Path, data: Path | None, answers: Path | None) -> tuple[str, str]:
-    """Write a file for each workload, on images of its own. Returns one image and question."""
-    if data is None and (real := os.environ.get("HYBRIDPROMPT_DATA")):
-        data, answers = Path(real, "daquar/val.json"), answers or Path(real, "vqav2_text/answer_list.json")
-    records = read_records(data or draw_sample() / "train.json", need_answers=True)
-    by_image = defaultdict(list)
-    for record in records:
-        by_image[record.image].append(
-            {"image": record.image, "question": record.question, "answer": record.answers}
+@dataclass(frozen=True)
+class Scale:
+    images: int
+    """In each of the workloads `five` and `one`."""
+    receipts: int
+    """Their tiles differ in number, so peers answer all of them."""
+    peer_questions: int
+    """Of the other workloads, a peer takes only the first questions."""
+    batches: tuple[int, ...]
+    """The sizes that a peer tries, smallest first."""
+    trials: int
+    """How many questions a peer's setting is judged by."""
+    adapter_questions: int
+    default_questions: int
+    stops_early: bool
+    """Whether default training finds its own length. On few questions it would repeat them many times."""
+
+
+SCALES = {
+    "small": Scale(8, 1, 5, (1, 5), 1, 48, 64, stops_early=False),
+    "full": Scale(24, 4, 20, (1, 5, 20), 4, 256, 1024, stops_early=True),
+}
+
+
+def write_workloads(folder: Path, scale: Scale) -> str:
+    """Write a file for each workload, and say where the questions are from."""
+    if real := os.environ.get("HYBRIDPROMPT_DATA"):
+        scenes, source = Path(real, "daquar"), "DAQUAR's questions and SROIE's receipts"
+        receipts = _fives(Path(real, "sroie/val.json"))
+    else:
+        scenes, source = draw_sample(), "the built-in sample, which has no receipts, so scenes stand in"
+        receipts = _fives(scenes / "train.json")
+    fives = _fives(scenes / "val.json")
+    train = [row for rows in _by_image(scenes / "train.json") for row in rows]
+
+    def take(groups: list[list[Row]], images: int, each: int) -> list[Row]:
+        if len(groups) < images:
+            raise SystemExit(f"There are too few images with {PER_IMAGE} questions in {source}.")
+        return [row for _ in range(images) for row in groups.pop(0)[:each]]
+
+    workloads = {
+        "warm_up": take(fives, 1, PER_IMAGE),
+        "trial": take(fives, scale.trials, 1),
+        "val": take(fives, 1, PER_IMAGE),
+        "one": take(fives[::-1], scale.images, 1),
+        "five": take(fives, scale.images, PER_IMAGE),
+        "receipts": take(receipts, scale.receipts, PER_IMAGE),
+        "adapters": train[: scale.adapter_questions],
+        "training": train[: scale.default_questions],
+    }
+    for name, rows in workloads.items():
+        write_json(folder / f"{name}.json", rows)
+    return source
+
+
+def _by_image(path: Path) -> list[list[Row]]:
+    groups = defaultdict(list)
+    for record in read_records(path, need_answers=True):
+        groups[record.image].append(
+            {"image": record.image, "question": record.question, "answer": record.answers[0]}
         )
-    groups = [rows[:PER_IMAGE] for rows in by_image.values() if len(rows) >= PER_IMAGE]
-    if len(groups) < sum(IMAGES.values()):
-        raise SystemExit(
-            f"The benchmark needs {sum(IMAGES.values())} images with {PER_IMAGE} questions each."
-        )
-    for name, count in IMAGES.items():
-        taken = [groups.pop()[: 1 if name == "one" else PER_IMAGE] for _ in range(count)]
-        write_json(folder / f"{name}.json", [row for rows in taken for row in rows])
-    write_json(
-        folder / "answers.json", read_answer_list(answers) if answers else collect_answers(records, 3129)
-    )
-    return records[0].image, records[0].question
+    return list(groups.values())
+
+
+def _fives(path: Path) -> list[list[Row]]:
+    return [rows for rows in _by_image(path) if len(rows) >= PER_IMAGE]
