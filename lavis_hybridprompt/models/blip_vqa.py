@@ -9,6 +9,7 @@ from lavis_hybridprompt.backbones import load_backbone
 from lavis_hybridprompt.backbones.base import Backbone, Perturbation, TextInput
 from lavis_hybridprompt.backbones.decoder import Decoding
 from lavis_hybridprompt.config import BlipSettings
+from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.models.batch import DecoderScores, Label, Objective, Outcome, Questions, Scores
 from lavis_hybridprompt.models.losses import decoder_outcome
 from lavis_hybridprompt.models.network import BackboneNetwork
@@ -20,6 +21,7 @@ _RANKED = 128
 
 class BlipVQA(BackboneNetwork):
     settings: BlipSettings
+    answers_untrained = True
 
     def __init__(
         self, settings: BlipSettings, vocabulary: Vocabulary, backbone: Backbone | None = None
@@ -57,6 +59,8 @@ class BlipVQA(BackboneNetwork):
 
     def _rank_as_lavis(self, decoding: Decoding, count: int, answers: tuple[str, ...]) -> np.ndarray:
         """The answers with the likeliest first tokens get their smoothed loss, and the rest are out."""
+        if not answers:
+            raise InputError("LAVIS's own ranking needs an answer list.")
         tokenizer = self.backbone.tokenizer
         tokens = list(map(tokenizer.encode_answer, answers))
         first = decoding.next_tokens([(row, ()) for row in range(count)])

@@ -23,7 +23,9 @@ class Network(nn.Module):
     start_weights: Mapping[str, float]
     """The terms that `scores` may give, each with its weight until one is fitted."""
     decoder_term: str | None = None
-    """The term that can write answers of its own. Only with one can an untrained network answer."""
+    """The term that can write answers of its own. With one, an untrained network can answer."""
+    answers_untrained = False
+    """Whether it can also without one."""
 
     def __init__(self, settings: ModelSettings, vocabulary: Vocabulary) -> None:
         super().__init__()

@@ -1,38 +1,24 @@
-import itertools
 import math
+from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from random_decoders import Letters, RandomDecoding
 
-from lavis_hybridprompt.answering.search import AnswerSpace, Trie, VocabularySpace, search
+from lavis_hybridprompt.answering.search import Trie, beam_search, list_search
+from lavis_hybridprompt.models.batch import DecoderScores
 
-WORDS, END, QUESTIONS = 5, 2, 3
-TOKENS = [token for token in range(WORDS) if token != END]
+QUESTIONS, LETTERS = 3, Letters("abc", 3)
+END = LETTERS.end
+TOKENS = [0, 1, 2, END + 1]
 answer_lists = st.lists(st.lists(st.sampled_from(TOKENS), max_size=4).map(tuple), min_size=1, max_size=30)
 
 
-class RandomDecoder:
-    """A distribution for each (question, prefix), the same whenever it is asked."""
-
-    def __init__(self, seed, sharpness=2.0, words=WORDS):
-        self.seed, self.sharpness, self.words, self.asked = seed, sharpness, words, []
-
-    def row(self, question, prefix):
-        logits = np.random.default_rng([self.seed, question, len(prefix), *prefix]).normal(size=self.words)
-        return torch.tensor(self.sharpness * logits).log_softmax(0)
-
-    def __call__(self, prefixes):
-        self.asked += prefixes
-        return torch.stack([self.row(*pair) for pair in prefixes])
-
-    def total(self, question, tokens):
-        return sum(self.row(question, tokens[:n])[token].item() for n, token in enumerate((*tokens, END)))
-
-
-@settings(derandomize=True, deadline=None, max_examples=120)
+@settings(derandomize=True, deadline=None, max_examples=100)
 @given(
     answers=answer_lists,
     wanted=st.integers(1, 12),
@@ -40,56 +26,70 @@ class RandomDecoder:
     spread=st.sampled_from([0.0, 1.0, 10.0]),
     seed=st.integers(0, 999),
 )
-@example(answers=[(1,), (1, 3), (1, 3, 0), (1, 3), (), (1,)], wanted=6, weight=1.0, spread=1.0, seed=0)
+@example(answers=[(1,), (1, 2), (1, 2, 0), (1, 2), (), (1,)], wanted=6, weight=1.0, spread=1.0, seed=0)
 @example(answers=[(), ()], wanted=3, weight=0.0, spread=0.0, seed=0)
-def test_trie_search_equals_brute_force_on_the_summed_score(answers, wanted, weight, spread, seed):
-    decoder = RandomDecoder(seed)
+def test_list_search_equals_brute_force_on_the_summed_score(answers, wanted, weight, spread, seed):
+    decoding = RandomDecoding(seed, LETTERS)
     bonus = spread * np.random.default_rng(seed).normal(size=(QUESTIONS, len(answers)))
-    results = search(decoder, AnswerSpace(Trie(answers, END), bonus, weight), QUESTIONS, wanted)
-    assert len(set(decoder.asked)) == len(decoder.asked)
+    results = list_search(decoding, Trie(answers, END), weight, bonus, wanted)
+    assert len(set(decoding.asked)) == len(decoding.asked)
     for question, found in enumerate(results):
-        totals = np.array([decoder.total(question, tokens) for tokens in answers])
+        totals = np.array([decoding.total(question, tokens) for tokens in answers])
         scores, places = weight * totals + bonus[question], [entry.answer for entry in found]
         assert len(set(places)) == len(places)
         assert list(scores[places]) == pytest.approx(sorted(scores, reverse=True)[:wanted])
         assert [entry.score for entry in found] == pytest.approx(list(scores[places]))
         assert [entry.log_probability for entry in found] == pytest.approx(list(totals[places]))
-        assert [entry.tokens for entry in found] == [answers[place] for place in places]
 
 
 def test_a_confident_decoder_is_asked_about_few_prefixes():
-    answers = list(itertools.product(TOKENS, repeat=4))
-    decoder = RandomDecoder(0, sharpness=10.0)
-    search(decoder, AnswerSpace(Trie(answers, END), np.zeros((1, len(answers))), 1.0), 1, 1)
-    assert len(decoder.asked) < len(answers) / 4
+    answers, decoding = list(product(TOKENS, repeat=4)), RandomDecoding(0, LETTERS, sharpness=10.0)
+    list_search(decoding, Trie(answers, END), 1.0, np.zeros((1, len(answers))), 1)
+    assert len(decoding.asked) < len(answers) / 4
 
 
 def test_more_questions_than_fit_one_decoder_call_are_all_answered():
-    answers, decoder = [(0,), (1,), (1, 3)], RandomDecoder(0)
-    results = search(decoder, AnswerSpace(Trie(answers, END), np.zeros((300, 3)), 1.0), 300, 1)
-    expected = [max(answers, key=lambda tokens: decoder.total(question, tokens)) for question in range(300)]
-    assert [found.tokens for (found,) in results] == expected
+    letters = Letters("ab", 2)
+    answers, decoding = letters.all_answers(), RandomDecoding(0, letters)
+    expected = [max(answers, key=lambda tokens: decoding.total(row, tokens)) for row in range(300)]
+    listed = list_search(decoding, Trie(answers, letters.end), 1.0, np.zeros((300, len(answers))), 1)
+    assert [answers[found.answer] for (found,) in listed] == expected
+    assert [found.tokens for (found,) in beam_search(DecoderScores(decoding, letters), 300, 4, 1)] == expected
 
 
-@settings(derandomize=True, deadline=None, max_examples=25)
-@given(wanted=st.integers(1, 8), seed=st.integers(0, 999))
-def test_vocabulary_search_equals_brute_force_over_allowed_texts(wanted, seed):
-    decoder = RandomDecoder(seed)
-    (found,) = search(decoder, VocabularySpace(END, banned=[0], branching=10, longest=3), 1, wanted)
-    texts = [text for length in (1, 2, 3) for text in itertools.product([1, 3, 4], repeat=length)]
-    assert [entry.tokens for entry in found] == sorted(texts, key=lambda t: -decoder.total(0, t))[:wanted]
+@settings(derandomize=True, deadline=None, max_examples=30)
+@given(wanted=st.integers(1, 45), seed=st.integers(0, 999))
+def test_a_beam_that_holds_every_prefix_equals_brute_force(wanted, seed):
+    decoding = RandomDecoding(seed, LETTERS)
+    for question, found in enumerate(beam_search(DecoderScores(decoding, LETTERS), 2, 27, wanted)):
+        expected = sorted((-decoding.total(question, tokens), tokens) for tokens in LETTERS.all_answers())
+        assert [h.tokens for h in found] == [tokens for _, tokens in expected[:wanted]]
+        assert [-h.log_probability for h in found] == pytest.approx([cost for cost, _ in expected[:wanted]])
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(width=st.integers(1, 4), margin=st.sampled_from([0.5, 4.0, math.inf]), seed=st.integers(0, 999))
+def test_a_narrow_beam_gives_true_scores_and_the_same_best_however_many_are_wanted(width, margin, seed):
+    decoding = RandomDecoding(seed, LETTERS)
+    few, many = (beam_search(DecoderScores(decoding, LETTERS), QUESTIONS, width, n, margin) for n in (1, 5))
+    for question, found in enumerate(many):
+        scores = [h.log_probability for h in found]
+        assert few[question] == found[:1] != []
+        assert scores == sorted(scores, reverse=True) and scores[-1] >= scores[0] - margin
+        assert scores == pytest.approx([decoding.total(question, h.tokens) for h in found])
+        assert len({h.tokens for h in found} & set(LETTERS.all_answers())) == len(found)
 
 
 @pytest.mark.parametrize("end_logit", [0.0, -50.0], ids=["flat", "never ends"])
-def test_vocabulary_search_ends_within_its_budget(end_logit):
-    logits, asked = torch.zeros(1000), []
-    logits[END] = end_logit
+def test_a_beam_ends_within_the_longest_answer(end_logit):
+    letters, logits, asked = Letters("abcdefghij", 20), torch.zeros(12), []
+    logits[letters.end] = end_logit
 
     def next_tokens(prefixes):
         asked.extend(prefixes)
         return logits.log_softmax(0).repeat(len(prefixes), 1)
 
-    (found,) = search(next_tokens, VocabularySpace(END, [0], branching=10, budget=100), 1, 3)
+    (found,) = beam_search(DecoderScores(SimpleNamespace(next_tokens=next_tokens), letters), 1, 3, 3)
     assert len(found) == 3
-    assert all(entry.tokens and math.isfinite(entry.score) for entry in found)
-    assert len(asked) <= 101
+    assert all(h.tokens and math.isfinite(h.log_probability) for h in found)
+    assert len(asked) <= 1 + 3 * 20

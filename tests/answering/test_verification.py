@@ -1,39 +1,58 @@
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 import torch
 
-from lavis_hybridprompt.answering.search import Found
-from lavis_hybridprompt.answering.verification import verify
+from lavis_hybridprompt.answering import verification
+from lavis_hybridprompt.answering.mix import CERTAIN, Mix
+from lavis_hybridprompt.answering.pools import Pool
 from lavis_hybridprompt.models.batch import Questions
 
-ANSWERS = ["lamp", "book", "cup", "vase", "Yes"]
+MIX = Mix({"decoder": 1.0, verification.TERM: 0.35}, CERTAIN)
 
 
-def verified(scores, odds):
-    """The new ranking, and what was asked. `odds` are by answer, and 0 for the others."""
-    asked = []
+@pytest.fixture
+def verified(build_ensemble, monkeypatch):
+    """Gives the new rankings, and what was asked. `odds` are by answer, and 0 for the others."""
+    model = build_ensemble(experts=["probe", "verification"]).pretrained
 
-    def odds_of_yes(questions):
-        asked.extend(questions.texts)
-        return torch.tensor([float(sum(v for a, v in odds.items() if a in t)) for t in questions.texts])
+    def verified(odds, *rows):
+        asked = []
 
-    found = [Found(score, (), 0.0, ANSWERS.index(answer)) for answer, score in scores.items()]
-    (row,) = verify(Questions([], [0], ["What is on the table?"]), 3, odds_of_yes, [found], ANSWERS)
-    return {ANSWERS[entry.answer]: entry.score for entry in row}, asked
+        def states(_, questions):
+            asked.extend(zip(questions.images, questions.texts, strict=True))
+            yes = [sum(value for answer, value in odds.items() if answer in text) for text in questions.texts]
+            return SimpleNamespace(features=torch.tensor([[value, 0.0] for value in yes]))
+
+        monkeypatch.setattr(verification, "States", states)
+        monkeypatch.setattr(model, "first_tokens", lambda features, _: features)
+        pools = [
+            Pool(list(row), {"decoder": np.array([*row.values()])}, (), "given", len(row)) for row in rows
+        ]
+        questions = Questions([], range(len(rows)), ["What is on the table?"] * len(rows))
+        verification.verify(model, questions, pools, MIX.weights, 3)
+        return [[answer for answer, _ in ranking] for ranking in MIX.rank(pools)], asked
+
+    return verified
 
 
-def test_a_close_answer_that_is_confirmed_wins():
-    ranking, asked = verified({"lamp": 0.0, "book": -0.5, "cup": -9.0}, {"book": 3})
-    assert list(ranking) == ["book", "lamp", "cup"]
-    assert asked == ["is it true that lamp is on the table?", "is it true that book is on the table?"]
+def test_a_close_answer_that_is_confirmed_wins(verified):
+    rankings, asked = verified({"book": 3}, {"cup": 0, "book": -9}, {"lamp": 0, "book": -0.5, "cup": -9})
+    assert rankings == [["cup", "book"], ["book", "lamp", "cup"]]
+    assert asked == [(1, f"is it true that {answer} is on the table?") for answer in ("lamp", "book")]
 
 
-def test_answers_that_were_not_checked_stay_behind():
-    ranking, asked = verified({"lamp": 0.0, "book": -0.1, "cup": -0.2, "vase": -0.3}, {"lamp": -9, "vase": 9})
-    assert list(ranking) == ["book", "cup", "lamp", "vase"]
-    assert list(ranking.values()) == sorted(ranking.values(), reverse=True)
+def test_answers_that_were_not_checked_stay_behind(verified):
+    rankings, asked = verified({"lamp": -9, "vase": 9}, {"lamp": 0, "book": -0.1, "cup": -0.2, "vase": -0.3})
+    assert rankings == [["book", "cup", "lamp", "vase"]]
     assert len(asked) == 3
 
 
-@pytest.mark.parametrize("scores", [{"lamp": 0.0, "book": -5.0}, {"Yes": 0.0, "book": -0.1}, {"lamp": 0.0}])
-def test_nothing_is_asked_about_a_clear_winner_or_a_yes(scores):
-    assert verified(scores, {"book": 99}) == (scores, [])
+@pytest.mark.parametrize(
+    "scores",
+    [{"lamp": 0, "book": -5}, {"Yes": 0, "book": -0.1}, {"lamp": 0}],
+    ids=["a clear winner", "a yes", "one answer"],
+)
+def test_nothing_is_asked_about(verified, scores):
+    assert verified({"book": 99}, scores) == ([list(scores)], [])

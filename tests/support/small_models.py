@@ -11,8 +11,12 @@ import torch
 from PIL import Image
 
 from lavis_hybridprompt.answering.batch import Batch, Picture
+from lavis_hybridprompt.answering.domain import Domain
 from lavis_hybridprompt.answering.ensemble import NETWORKS, Ensemble
+from lavis_hybridprompt.answering.pretrained import States, image_features
+from lavis_hybridprompt.answering.probe import Probe
 from lavis_hybridprompt.backbones.images import Visual
+from lavis_hybridprompt.backbones.region_encoder import RegionEncoder
 from lavis_hybridprompt.config import model_settings
 from lavis_hybridprompt.models.batch import Label, Questions
 from lavis_hybridprompt.models.vocabulary import Vocabulary
@@ -80,7 +84,7 @@ def random_pixels(size):
 
 def ask(model, texts=TEXTS, images=IMAGES):
     """Questions about two random images, in the form that the model's backbone reads."""
-    if model.settings.backbone == "regions":
+    if isinstance(model.vision, RegionEncoder):
         return Questions([random_regions(5, tags=("cat", "fire hydrant")), random_regions(3)], images, texts)
     return Questions(model.vision(random_pixels(model.vision.preprocessing.size)), images, texts)
 
@@ -128,20 +132,32 @@ def trainable(model):
     return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
 
 
-def take_steps(model, steps, rate=1e-2, labels=LABELS):
+def take_steps(model, steps, rate=1e-2, labels=LABELS, questions=None):
     """Train on the three questions. Returns each step's loss, and the parameters that had a gradient."""
     optimizer = torch.optim.AdamW(trainable(model).values(), rate, fused=True)
     totals, reached = [], set()
     model.train()
     for _ in range(steps):
         optimizer.zero_grad()
-        total = sum(losses_of(model, labels).values())
+        total = sum(model.losses(questions or ask(model), labels).values())
         total.backward()
         reached |= {name for name, p in trainable(model).items() if p.grad is not None and p.grad.any()}
         optimizer.step()
         totals.append(total.item())
     model.eval()
     return totals, reached
+
+
+@torch.no_grad()
+def fit_frozen_experts(model, labels=LABELS):
+    """Give an ensemble the probe and the domain of `random_batch()`."""
+    pretrained, vocabulary = model.pretrained, model.vocabulary
+    questions = random_batch().seen_by(pretrained.vision, model.device, TEXTS)
+    features = States(pretrained, questions).features
+    prior = pretrained.first_tokens(features, vocabulary.answers).cpu()
+    model.probe = Probe.fit(features.cpu(), torch.arange(len(labels)), prior, vocabulary.soft_scores(labels))
+    model.domain = Domain.fit(image_features(questions).cpu(), TEXTS)
+    return model
 
 
 def assert_same_ranking(actual, expected, tolerance=1e-5):

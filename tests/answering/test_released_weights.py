@@ -1,0 +1,41 @@
+"""The default model on the released BLIP and SmolVLM, which are fetched by name."""
+
+import pytest
+from PIL import Image, ImageDraw
+from small_models import ensemble
+
+from lavis_hybridprompt.answering.batch import Batch, Picture
+from lavis_hybridprompt.config import EnsembleSettings
+
+COLOR = "What color is the circle?"
+
+
+@pytest.fixture(scope="module")
+def model():
+    model = ensemble(
+        EnsembleSettings().weights, ("RED", "Blue", "Square"), experts=["blip", "smolvlm"], precision="auto"
+    )
+    model.mix = model.start_mix()
+    return model
+
+
+@pytest.fixture(scope="module")
+def circle():
+    image = Image.new("RGB", (320, 320), "white")
+    ImageDraw.Draw(image).ellipse((60, 60, 260, 260), "red")
+    return Picture(image)
+
+
+def test_both_experts_give_training_answers_as_spelt_and_others_too(model, circle):
+    preamble = "You will be shown a drawing that was made for a class. " * 6
+    texts = [COLOR, "What shape is this?", "Is this a cat?", f"{COLOR} Answer in one word.", preamble + COLOR]
+    rankings = model.rank(Batch([circle], [0] * len(texts), texts))
+    assert [first.answer for (first,) in rankings] == ["RED", "circle", "no", "RED", "RED"]
+    assert all(0.3 < first.score <= 1 for (first,) in rankings)
+    assert rankings[3][0].score == pytest.approx(rankings[0][0].score, abs=1e-4)
+
+
+def test_choices_are_read_even_where_only_smolvlm_can_write_them(model, circle):
+    choices = [("green", "crimson", "cyan"), ("green \U0001f7e2", "red \U0001f534")]
+    assert not model.pretrained.backbone.tokenizer.can_write(choices[1][1])
+    assert model.best(Batch([circle], [0, 0], [COLOR] * 2, choices)) == ["crimson", choices[1][1]]
