@@ -12,10 +12,9 @@ from torch import Tensor
 from lavis_hybridprompt.text import answer_key
 
 _MOST_IMAGES = 1024
-_QUANTILE = 0.05
-_SLACK = 1.3
-"""A familiar image may be this much further from its nearest training image than nearly all of those are."""
-_FEWEST_IMAGES = 3
+_NEIGHBOUR, _QUANTILE, _SLACK = 3, 0.95, 1.1
+"""The radius is a little over most training images' distance to their third nearest, which ignores twins."""
+_SMALLEST_RADIUS, _EVERYTHING = 0.2, 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,13 +34,11 @@ class Domain:
         if earlier:
             points, keys = torch.cat([points, earlier.images]), torch.cat([keys, earlier.questions])
         points = points.unique(dim=0)
-        points = points[
-            torch.arange(min(len(points), _MOST_IMAGES)) * len(points) // min(len(points), _MOST_IMAGES)
-        ]
-        distances = (1 - points.float() @ points.float().T).fill_diagonal_(2).amin(1)
-        radius = (
-            _SLACK * distances.quantile(1 - _QUANTILE) if len(points) >= _FEWEST_IMAGES else torch.tensor(2.0)
-        )
+        count = min(len(points), _MOST_IMAGES)
+        points, radius = points[torch.arange(count) * len(points) // count], torch.tensor(_EVERYTHING)
+        if count > _NEIGHBOUR:
+            distances = (1 - points.float() @ points.float().T).kthvalue(_NEIGHBOUR + 1).values
+            radius = (_SLACK * distances.quantile(_QUANTILE)).clamp(min=_SMALLEST_RADIUS)
         return cls(points, radius, keys.unique())
 
     def holds(self, images: Tensor, questions: Sequence[str]) -> list[bool]:

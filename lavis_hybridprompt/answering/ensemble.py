@@ -18,7 +18,7 @@ from lavis_hybridprompt.answering import verification
 from lavis_hybridprompt.answering.batch import Batch
 from lavis_hybridprompt.answering.domain import Domain
 from lavis_hybridprompt.answering.mix import CERTAIN, OUTSIDE, Answer, Mix
-from lavis_hybridprompt.answering.pools import LIST_POOL, Panel, Pool
+from lavis_hybridprompt.answering.pools import LIST_POOL, Panel, Pool, written
 from lavis_hybridprompt.answering.pretrained import Pretrained, States, image_features
 from lavis_hybridprompt.answering.probe import PRIOR_WEIGHT, Probe
 from lavis_hybridprompt.backbones import load_backbone
@@ -87,7 +87,7 @@ class Ensemble(nn.Module):
         self._networks = nn.ModuleDict(self.networks)
         self._settings = settings
         self.mix = FALLBACK if self.pretrained else self.start_mix()
-        self.can_answer = self.has_decoder
+        self.can_answer = self.answers_untrained
         """False while the only thing that could choose an answer is an untrained head."""
 
     def _build_experts(self, settings: EnsembleSettings, backbone: Backbone | None) -> None:
@@ -116,6 +116,10 @@ class Ensemble(nn.Module):
     @property
     def has_decoder(self) -> bool:
         return bool(self.pretrained) or any(network.decoder_term for network in self.networks.values())
+
+    @property
+    def answers_untrained(self) -> bool:
+        return self.has_decoder or any(network.answers_untrained for network in self.networks.values())
 
     @property
     def is_on_blip(self) -> bool:
@@ -186,16 +190,12 @@ class Ensemble(nn.Module):
         """Each question's candidates and their scores. Questions for the same experts are read together."""
         parts = [self.readable(text) for text in batch.texts]
         groups = defaultdict(list)
-        readers = self.readers
         for row, familiar in enumerate(self._familiar(batch)):
-            names = tuple(parts[row])
-            voting = any(
-                name in readers and (name != PRETRAINED or self.mix.weights.get(name)) for name in names
+            names, choices = tuple(parts[row]), batch.choices[row] if batch.choices else ()
+            mixed = self._has_vote(names) and (
+                familiar or not self._can_fall_back(names, choices or candidates)
             )
-            familiar = voting and (familiar or PRETRAINED not in names)
-            groups[
-                familiar, names if familiar else names[:1], bool(batch.choices and batch.choices[row])
-            ].append(row)
+            groups[mixed, names if mixed else names[:1], bool(choices)].append(row)
         pools: dict[int, Pool] = {}
         for (familiar, names, _), rows in groups.items():
             texts = {name: [parts[row][name] for row in rows] for name in names}
@@ -226,6 +226,16 @@ class Ensemble(nn.Module):
             name: network.decoder_term for name, network in self.networks.items() if network.decoder_term
         }
         return {PRETRAINED: PRETRAINED, **tuned}
+
+    def _has_vote(self, names: Sequence[str]) -> bool:
+        """Whether any of these readers has a weight in the mix."""
+        weighted = (self.networks[n].start_weights if n in self.networks else [n] for n in names)
+        return any(self.mix.weights.get(term) for terms in weighted for term in terms)
+
+    def _can_fall_back(self, names: Sequence[str], allowed: tuple[str, ...] | None) -> bool:
+        if not (self.pretrained and PRETRAINED in names):
+            return False
+        return not allowed or not written(allowed, self.pretrained.backbone.tokenizer).unwritable
 
     def _familiar(self, batch: Batch) -> list[bool]:
         if not (self.domain and self.pretrained):
@@ -282,9 +292,12 @@ class Ensemble(nn.Module):
         corrections = self.vocabulary.head_scores(
             probe.corrections(features.cpu(), len(self.vocabulary.answers))
         )
-        return lambda answers: (
-            corrections(answers) + PRIOR_WEIGHT * pretrained.first_tokens(features, answers).cpu().numpy()
-        )
+
+        def scores(answers: tuple[str, ...]) -> np.ndarray:
+            prior = pretrained.first_tokens(features, answers).cpu().numpy()
+            return PRIOR_WEIGHT * prior + corrections(answers) * (1 - self.is_outside(answers))
+
+        return scores
 
     def is_outside(self, answers: Sequence[str]) -> np.ndarray:
         places = map(self.vocabulary.place, answers)

@@ -80,7 +80,7 @@ class Mix:
             misfit = -(shares * padded.log_shares(weights)).sum()
             return misfit + (pull * (weights - start).square()).sum()
 
-        free = minimise(ranking_loss, torch.where(signed, start, start.abs().sqrt()))
+        free = minimise(ranking_loss, torch.where(signed, start, start.clamp(min=1e-2).sqrt()))
         weights, usual = weights_of(free), _tensor([0.0, 1.0] if padded.open.any() else [-2.0, 1.0])
 
         def calibration_loss(calibration: Tensor) -> Tensor:

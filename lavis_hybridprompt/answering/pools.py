@@ -88,6 +88,8 @@ class Panel:
         proposals = self._propose(1 if alone else _PROPOSALS, _PROPOSALS, _MARGIN)
         sizes = [len(row) for row in proposals]
         if min(sizes) < wanted:
+            # Scored first, so that what the wider search meets cannot change a competing answer's score.
+            self._pools([list(row.values()) for row in proposals], "open")
             more = self._propose(2 * wanted, 2 * wanted, np.inf)
             proposals = [
                 row | {key: answer for key, answer in extra.items() if key not in row}

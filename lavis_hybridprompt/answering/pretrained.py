@@ -41,13 +41,22 @@ class Pretrained(nn.Module):
     def can_read(self, question: str) -> bool:
         return can_read(self.backbone, self._settings, question)
 
-    def first_tokens(self, features: Tensor, answers: Sequence[str]) -> Tensor:
-        """The log-probability of each answer's first token, from `States.features`."""
+    def first_tokens(self, features: Tensor, answers: Sequence[str], *, with_other: bool = False) -> Tensor:
+        """The log-probability of each answer's first token, from `States.features`.
+
+        `with_other` adds a last column for the likeliest token that starts none of them.
+        """
         tokenizer, decoder = self.backbone.tokenizer, self.backbone.decoder
         assert decoder is not None
         tokens = [(*tokenizer.encode_answer(answer), tokenizer.end)[0] for answer in answers]
-        parts = features[:, _FIRST_STATE].float().split(_STATES_PER_CHUNK)
-        return torch.cat([decoder.head(part).log_softmax(-1)[:, tokens] for part in parts])
+        columns = []
+        for states in features[:, _FIRST_STATE].float().split(_STATES_PER_CHUNK):
+            logs = decoder.head(states).log_softmax(-1)
+            columns.append(logs[:, tokens])
+            if with_other:
+                logs[:, tokens] = -torch.inf
+                columns[-1] = torch.cat([columns[-1], logs.amax(1, keepdim=True)], 1)
+        return torch.cat(columns)
 
 
 class States:
@@ -63,7 +72,7 @@ class States:
 
     @cached_property
     def features(self) -> Tensor:
-        """[B, 7, D]: the mean word vector, the mean state, the decoder's first state, and `image_features`."""
+        """[B, 7, D]: the mean word vector and state, the decoder's first state, then the image's four."""
         questions = self._questions
         first = self.scores.decoding.states([(row, ()) for row in range(len(self._states))])
         means = torch.stack([states.mean(0) for states in self._states])

@@ -3,7 +3,7 @@
 The constants are part of the saved format: trained models depend on them.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,7 +23,7 @@ def verify(
     model: Pretrained, questions: Questions, pools: Sequence[Pool], weights: Mapping[str, float], most: int
 ) -> None:
     """Add the term to each pool. Scores only rise, so the answers that were not checked stay behind."""
-    close = [_close(pool, weights, most) for pool in pools]
+    close = [_close(pool, weights, most, model.backbone.tokenizer.can_write) for pool in pools]
     checks = [
         (image, f"is it true that {to_cloze(text).filled(pool.answers[place])}?")
         for image, text, pool, places in zip(questions.images, questions.texts, pools, close, strict=True)
@@ -41,10 +41,13 @@ def verify(
         pool.scores[TERM][places] = own - own.min(initial=np.inf)
 
 
-def _close(pool: Pool, weights: Mapping[str, float], most: int) -> list[int]:
+def _close(
+    pool: Pool, weights: Mapping[str, float], most: int, can_write: Callable[[str], bool]
+) -> list[int]:
     totals = pool.totals(weights)[: pool.size]
     best = np.argsort(-totals, kind="stable")[:most].tolist()
     close = [place for place in best if totals[place] >= totals[best[0]] - _MARGIN * weights[TERM]]
     # To check a yes or a no would only be to ask the question again.
     polar = any(answer_key(pool.answers[place]) in ("yes", "no") for place in close)
-    return [] if polar or len(close) < 2 else close
+    readable = all(can_write(pool.answers[place]) for place in close)
+    return close if len(close) > 1 and readable and not polar else []

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 from lavis_hybridprompt.answering.batch import Batch
 from lavis_hybridprompt.answering.domain import Domain, text_key
@@ -85,7 +86,7 @@ class FrozenExperts:
         if old := self._earlier_probe:  # it recalls the rows that are not at hand
             recalled = ~torch.isin(old.keys, keys)
             # Where a landmark's answer was not stored, the old probe's own answer stands for it.
-            guesses = PRIOR_WEIGHT * self._prior(old.landmarks) + old.corrections(
+            guesses = PRIOR_WEIGHT * self._prior(old.landmarks, vocabulary.answers) + old.corrections(
                 old.landmarks, scores.shape[1]
             )
             labels = torch.where(old.labels < 0, guesses.argmax(1), old.labels)[recalled]
@@ -93,15 +94,19 @@ class FrozenExperts:
             landmarks = features.mean(0).repeat(len(labels), 1, 1)
             landmarks[:, : old.landmarks.shape[1]] = old.landmarks[recalled]
             features, keys = torch.cat([features, landmarks]), torch.cat([keys, old.keys[recalled]])
-            scores = torch.cat([scores, torch.nn.functional.one_hot(labels, scores.shape[1])])
-        return Probe.fit(features, keys, self._prior(features), scores)
+            scores = torch.cat([scores, F.one_hot(labels, scores.shape[1])])
+        # An answer that only held-out rows give counts as outside for now.
+        prior = self._prior(features, vocabulary.answers[: job.model.taught], with_other=job.model.is_open)
+        scores = F.pad(scores[:, : job.model.taught], (0, int(job.model.is_open)))
+        return Probe.fit(features, keys, prior, scores)
 
     @torch.no_grad()
-    def _prior(self, features: torch.Tensor) -> torch.Tensor:
-        model = self._job.model
-        prior = self._pretrained.first_tokens(features.to(model.device), model.vocabulary.answers).cpu()
-        prior[:, model.taught :] = -1e4  # an answer that only held-out rows give must not compete yet
-        return prior
+    def _prior(
+        self, features: torch.Tensor, answers: Sequence[str], *, with_other: bool = False
+    ) -> torch.Tensor:
+        return self._pretrained.first_tokens(
+            features.to(self._job.device), answers, with_other=with_other
+        ).cpu()
 
 
 def choose_tiles(job: Job, smolvlm: SmolVLM, records: Sequence[Record]) -> int:

@@ -211,7 +211,7 @@ class Trainer:
         before, best = self.history[0], self._best()
         start = self.job.recipe.checkpoint
         # A handful of rows must not throw an update's new answers away.
-        may_stand = self.trusted if start else self.model.has_decoder
+        may_stand = self.trusted if start else self.model.answers_untrained
         learnt = [*self.train_rows, *self.held_out]
         if may_stand and before["accuracy"] > best["accuracy"]:
             logger.warning("Training did not help here, so best/ is the model as it was before training.")
