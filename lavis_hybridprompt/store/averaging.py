@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.nn.checkpoint import check_fit
-from lavis_hybridprompt.store.model_folder import StoredModel
+from lavis_hybridprompt.nn.checkpoint import check_fit, same_weights
+from lavis_hybridprompt.store.model_folder import WEIGHT_KEYS, StoredModel
 from lavis_hybridprompt.store.run_folder import RunFolder
 
 _FITTED = ("probe.", "domain.", "taught")
@@ -67,10 +67,12 @@ def _share_their_start(ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor])
 
 
 def _check_same(first: StoredModel, other: StoredModel) -> None:
-    keys = sorted(first.settings, key=lambda key: key != "arch")  # it explains any other difference
-    compared = {key: (first.settings[key], other.settings.get(key)) for key in keys}
+    # A model of an earlier format lacks the later settings. `arch` explains any other difference.
+    keys = sorted(first.settings.keys() & other.settings.keys(), key=lambda key: (key != "arch", key))
+    compared = {key: (first.settings[key], other.settings[key]) for key in keys}
     compared["answer list"] = (first.vocabulary.answers, other.vocabulary.answers)
     compared["topics"] = (first.vocabulary.library.topics, other.vocabulary.library.topics)
     for name, (ours, theirs) in compared.items():
-        if ours != theirs and name not in _MAY_DIFFER:
+        same = same_weights(ours, theirs) if name in WEIGHT_KEYS else ours == theirs
+        if not same and name not in _MAY_DIFFER:
             raise InputError(f"{first.folder} and {other.folder} cannot be averaged: they differ in {name}.")

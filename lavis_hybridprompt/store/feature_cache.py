@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,6 +21,8 @@ _VERSION = 1
 """Raise it when decoding or an encoder's arithmetic changes."""
 _SPARE_DISK_BYTES = 5 << 30
 _HEADER_BYTES = 512
+_MARGIN = 1.25
+"""The need is judged from one image, and others may have more tiles or regions."""
 
 
 def entry_bytes(visual: Visual) -> int:
@@ -29,12 +32,20 @@ def entry_bytes(visual: Visual) -> int:
 
 def affordable_gb(needed_gb: float) -> float:
     """A bound that holds the data, unless that would take over half of the disk's free space."""
-    folder = cache_folder() / "features"
+    folder, wanted = cache_folder() / "features", max(DEFAULT_GB, _MARGIN * needed_gb)
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
-        room = shutil.disk_usage(folder).free + sum(entry.stat().st_size for entry in os.scandir(folder))
-        return max(DEFAULT_GB, min(needed_gb, room / 2e9))
-    return DEFAULT_GB
+        room = shutil.disk_usage(folder).free + sum(size for _, size, _ in _entries(folder))
+        return max(0.0, min(wanted, room / 2e9, (room - _SPARE_DISK_BYTES) / 1e9))
+    return wanted
+
+
+def _entries(folder: Path) -> Iterator[tuple[float, int, Path]]:
+    """Each one's time of last use, size and path. Other processes may be deleting some."""
+    for path in folder.iterdir():
+        with suppress(FileNotFoundError):
+            status = path.stat()
+            yield status.st_mtime, status.st_size, path
 
 
 class FeatureCache:
@@ -92,11 +103,6 @@ class FeatureCache:
     def _count(self) -> None:
         """Other processes write here too, so it is counted again after each fiftieth of the limit."""
         self._folder.mkdir(parents=True, exist_ok=True)
-        entries = []
-        for path in self._folder.iterdir():
-            with suppress(FileNotFoundError):
-                status = path.stat()
-                entries.append((status.st_mtime, status.st_size, path))
-        self._oldest_last = sorted(entries, reverse=True)
-        self._size = sum(size for _, size, _ in entries)
+        self._oldest_last = sorted(_entries(self._folder), reverse=True)
+        self._size = sum(size for _, size, _ in self._oldest_last)
         self._until_recount = self._limit // 50

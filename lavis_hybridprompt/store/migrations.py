@@ -16,6 +16,8 @@ from lavis_hybridprompt.backbones import renames
 from lavis_hybridprompt.config import ModelSettings, PromptSettings
 
 _AS_IN_FORMAT_1 = {"template": True, "probe": False, "verified_answers": 0}
+_AS_RUNS_WERE = {"early_stopping": False, "train_on_held_out": False, "validation_questions": None}
+_CALIBRATION_SHARE = 0.1
 _VERIFICATION_WEIGHT = 0.35
 _STOCK_BLIP = [
     (r"encoder\.", "backbone.vision."),
@@ -52,15 +54,25 @@ def settings(old: Section) -> dict[str, Any]:
 
 
 def run(old: Section) -> dict[str, Any]:
-    """The content of run.json."""
-    model, data = settings(old["model"]), dict(old["data"])
-    if not (model["arch"] == "hybrid_prompt" and model["backbone"] == "blip" and model["prior"] == "decoder"):
-        data["calibration_share"] = 0.0  # no other model set rows aside
-    del data["topics"]  # a digest of what was derived from the rows
-    data |= {"closed_answers": True, **({"max_answers": 0} if data["checkpoint"] else {})}
-    steps = {**old["run"], "early_stopping": False, "train_on_held_out": False}
+    """The content of run.json. `no_effect` are data settings that it ignored, if they were given."""
+    before, model, data = {**_AS_IN_FORMAT_1, **old["model"]}, settings(old["model"]), dict(old["data"])
+    has_decoder = before["backbone"] == "blip" and before.get("prior") == "decoder"
+    sets_aside = has_decoder and before["template"] and not before["probe"]
+    no_effect = {} if sets_aside else {"calibration_share": 0.0}
+    no_effect |= {"max_answers": 0} if data["checkpoint"] else {}
     given = [f"{name}.{key}" for name, keys in (("model", model), ("run", old["run"])) for key in keys]
-    return {"model": model, "run": steps, "data": data, "old_model": old["model"], "given_at_most": given}
+    given = [key for key in given if key not in ("model.topic_cues", "model.prompts")]
+    if sets_aside and data["calibration_share"] != _CALIBRATION_SHARE:
+        given.append("data.calibration_share")
+    del data["topics"]  # a digest of what was derived from the rows
+    return {
+        "model": model,
+        "run": {**old["run"], **_AS_RUNS_WERE},
+        "data": {**data, "closed_answers": True, **no_effect},
+        "old_model": old["model"],
+        "given_at_most": given,
+        "no_effect": no_effect,
+    }
 
 
 def state(

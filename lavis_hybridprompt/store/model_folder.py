@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from lavis_hybridprompt.config import ModelSettings, model_settings
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.files import write_json
 from lavis_hybridprompt.models.vocabulary import Vocabulary
-from lavis_hybridprompt.nn.checkpoint import Checkpoint, relocated
+from lavis_hybridprompt.nn.checkpoint import Checkpoint, relocated, split_source
 from lavis_hybridprompt.prompts.library import SampleLibrary
 from lavis_hybridprompt.store import migrations
 from lavis_hybridprompt.store.tensor_files import check_tensors, read_tensors, write_tensors
@@ -60,6 +61,8 @@ class StoredModel:
         if self.old_settings and "checksum" not in metadata:
             return migrations.tensors(self.old_settings, tensors, len(self.vocabulary.answers))
         check_tensors(self.folder / WEIGHTS, tensors, metadata)
+        if _ANSWERS_CHECKSUM not in tensors:
+            raise InputError(f"{self.folder / WEIGHTS} does not hold a model.")
         if not tensors.pop(_ANSWERS_CHECKSUM).equal(_answers_checksum(self.vocabulary)):
             raise InputError(f"{self.folder / ANSWERS} was changed after training, or is damaged.")
         return tensors
@@ -67,8 +70,9 @@ class StoredModel:
     def build(self, **changes: object) -> Ensemble:
         """The model on the CPU. `changes` replace stored settings, such as the precision."""
         values, tensors = {**self.settings, **changes}, self.tensors()
-        if "experts" in values and "weights.smolvlm" not in tensors:  # dropped, so it need not be fetched
-            values["experts"] = [name for name in values["experts"] if name != "smolvlm"]
+        others = [name for name in values.get("experts", ()) if name != "smolvlm"]
+        if set(others) - {"verification"} and "weights.smolvlm" not in tensors:
+            values["experts"] = others  # SmolVLM was dropped, so it need not be fetched
         model = Ensemble(model_settings(values, f"{self.folder / CONFIG}: model"), self.vocabulary)
         model.load_trained_state(tensors, self.folder / WEIGHTS)
         return model
@@ -91,6 +95,17 @@ def found_from(settings: Mapping[str, Any], home: Path) -> dict[str, Any]:
     """With local weights looked for beside `home`, if they have moved with it."""
     moved = {key: relocated(settings[key], None, home.absolute()) for key in WEIGHT_KEYS if key in settings}
     return {**settings, **moved}
+
+
+def follow_weights(folder: Path, settings: Mapping[str, Any]) -> None:
+    """Name the pretrained files where `settings` have them. The caller has checked that they are the same."""
+    with suppress(InputError, KeyError, TypeError):  # `StoredModel.open` tells of a damaged model
+        config = read_json(folder / CONFIG)
+        stored = config["model"]
+        keys = (key for key in WEIGHT_KEYS if key in stored and key in settings)
+        moved = {k: settings[k] for k in keys if split_source(stored[k])[0] != split_source(settings[k])[0]}
+        if moved:
+            write_json(folder / CONFIG, {**config, "model": stored | moved})
 
 
 def _read_vocabulary(folder: Path, closed: bool) -> Vocabulary:

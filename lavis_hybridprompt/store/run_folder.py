@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,8 @@ Entry = dict[str, Any]
 Identity = Mapping[str, Mapping[str, Any]]
 """By section, everything that decides a run's result."""
 
-_ROW = ("image", "question", "answers", "topic")
+_SECTIONS = ("model", "run", "data")
+_ROW = ("image", "question", "answers", "topic", "choices", "weights")
 _GO_ON = "To go on from last/, train into a new folder with model.checkpoint."
 
 
@@ -78,18 +80,21 @@ class RunFolder:
             lock.acquire(timeout=0)
         except Timeout:
             raise InputError(f"Another run is using {self.path} right now.") from None
-        is_new = not self._identity.exists()
         try:
+            is_new = not self._identity.exists()
             self._check_identity(identity, given)
-            for folder in (self.path, self.best, self.last, self.results, *self._snapshots.glob("epoch_*")):
+            models = (self.best, self.last, *self._snapshots.glob("epoch_*"))
+            for folder in (self.path, self.results, *models):
                 remove_leftovers(folder)
-            yield
-        except InputError:
-            if (
-                is_new and not self._log.exists()
-            ):  # refused before its first result, so the folder is still free
-                self._identity.unlink(missing_ok=True)
-            raise
+            for folder in models:
+                model_folder.follow_weights(folder, identity["model"])
+            try:
+                yield
+            except InputError:
+                if is_new and not self.entries():  # refused before its first result: the folder is free again
+                    self._log.unlink(missing_ok=True)
+                    self._identity.unlink()
+                raise
         finally:
             lock.release()
 
@@ -112,39 +117,39 @@ class RunFolder:
         try:
             model_folder.check_format(stored["format"], self._identity)
             stored = migrations.run(stored) if stored["format"] < model_folder.FORMAT else stored
-            return {**stored, "model": model_folder.found_from(stored["model"], self.path)}
-        except (KeyError, TypeError) as error:
+            sections = {name: {**stored[name]} for name in _SECTIONS}
+            return {**stored, **sections, "model": model_folder.found_from(stored["model"], self.path)}
+        except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{self._identity} is damaged, or is not of this package.") from error
 
     def save_rows(self, records: Sequence[Record], digests: Mapping[str, str]) -> None:
         """For updates and the explain page. They stay out of the model folders, which are passed on."""
-        write_json(
-            self._rows, [{"digest": digests[r.image], **{k: getattr(r, k) for k in _ROW}} for r in records]
-        )
+        rows = [{"digest": digests[r.image], **{key: getattr(r, key) for key in _ROW}} for r in records]
+        write_json(self._rows, {"run": str(self.path.absolute()), "rows": rows})
 
     def rows(self) -> list[tuple[Record, str]]:
-        """The rows that the run learnt from, each with its image's digest."""
+        """The rows that the run learnt from, each with its image's digest. Other folders have none."""
+        if not (self._identity.exists() and self._rows.exists()):
+            return []
+        stored, rows = model_folder.read_json(self._rows), []
         try:
-            return [
-                (
-                    Record(
-                        number,
-                        row["image"],
-                        row["question"],
-                        tuple(row["answers"]),
-                        row["topic"],
-                        None,
-                        str(self._rows),
-                        number,
-                    ),
-                    row["digest"],
-                )
-                for number, row in enumerate(
-                    model_folder.read_json(self._rows) if self._rows.exists() else (), 1
-                )
-            ]
+            for number, row in enumerate(stored["rows"], 1):
+                image = self._followed(row["image"], stored["run"])
+                fields = {"topic": row["topic"], "source": str(self._rows), "row": number}
+                fields |= {"choices": tuple(row["choices"]), "weights": tuple(map(tuple, row["weights"]))}
+                record = Record(number, image, row["question"], tuple(row["answers"]), **fields)
+                rows.append((record, row["digest"]))
         except (KeyError, TypeError) as error:
             raise InputError(f"{self._rows} is damaged.") from error
+        return rows
+
+    def _followed(self, image: str, old_path: str) -> str:
+        """Where an image is now, if it has moved with the run."""
+        with suppress(ValueError, OSError):  # on Windows, no relative path leads to another drive
+            moved = os.path.normpath(self.path.absolute() / os.path.relpath(image, old_path))
+            if not Path(image).exists() and Path(moved).exists():
+                return moved
+        return image
 
     def metrics(self) -> Entry | None:
         """Present only once the run has finished."""

@@ -2,8 +2,12 @@
 
 import hashlib
 import logging
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 
 from lavis_hybridprompt.data.answers import collect_answers, reachable_share, read_answer_list
 from lavis_hybridprompt.data.images import file_digest
@@ -24,7 +28,8 @@ FEWEST_TO_FIT = 30
 """Fewer held-out questions than this are too noisy to choose weights or a length by."""
 _LARGEST_HELD_OUT = 500
 _SMALLEST_CALIBRATION = 16
-_SCORED = {"val": "validation", "test": "test"}
+_FOLDERS = 4
+"""An update looks for moved images in this many of its new images' folders."""
 
 Rows = Sequence[Record]
 
@@ -32,7 +37,7 @@ Rows = Sequence[Record]
 @dataclass(frozen=True)
 class TrainingData:
     splits: Mapping[str, Rows]
-    """Any of train, val and test."""
+    """Any of train, val and test, and further data sets' scored splits, such as gqa_val."""
     digests: Mapping[str, str]
     regions: RegionSource | None
     val_is_held_out: bool
@@ -43,24 +48,21 @@ class TrainingData:
         cls, files: Mapping[str, Rows], recipe: Recipe, regions: RegionSource | None
     ) -> "TrainingData":
         settings, seed, splits = recipe.data, recipe.run.seed, dict(files)
-        required = {"val", "test"} if recipe.run.evaluate else {"train"}
-        if not required & files.keys():
-            raise InputError(
-                f"datasets.{DATASET}.build_info.annotations needs {' or '.join(sorted(required))}."
-            )
-        for name, records in files.items():
-            if name == "val" or (name == "test" and any(record.answers for record in records)):
-                choose_metric(records, recipe.run.metric)
+        scored = [name for name in files if name != "train"]
+        if not (scored if recipe.run.evaluate else "train" in files):
+            required = "test or val" if recipe.run.evaluate else "train"
+            raise InputError(f"datasets.{DATASET}.build_info.annotations needs {required}.")
+        for name in scored:
+            if name == "val" or any(record.answers for record in files[name]):
+                choose_metric(files[name], recipe.run.metric)
         digests = identify_images([record for records in splits.values() for record in records], regions)
         if "train" in splits:
             earlier = _earlier_rows(recipe.checkpoint, splits["train"], digests, regions)
-            for name in _SCORED.keys() & splits.keys():
-                splits["train"] = _without_repeats(splits["train"], splits[name], _SCORED[name], digests)
+            for name in scored:
+                splits["train"] = _without_repeats(splits["train"], splits[name], _title(name), digests)
                 earlier = drop_repeats(earlier, splits[name], digests)
             if "val" not in splits:
-                splits["train"], splits["val"] = hold_out_by_image(
-                    splits["train"], digests, settings.val_share, seed, _LARGEST_HELD_OUT
-                )
+                splits["train"], splits["val"] = _hold_out(splits["train"], recipe, digests)
                 choose_metric(splits["val"], recipe.run.metric)
                 logger.info("Held out %d questions, by image, for validation.", len(splits["val"]))
             if settings.shots:
@@ -81,8 +83,15 @@ class TrainingData:
                 logger.warning(
                     "%d %s images are shared with training, which may flatter the score.",
                     shared,
-                    _SCORED[name],
+                    _title(name),
                 )
+
+    def with_val_sample(self, most: int | None, seed: int) -> "TrainingData":
+        """With at most that many questions of a user's val, on whole images."""
+        val = self.splits["val"]
+        if most is None or len(val) <= most or self.val_is_held_out:
+            return self
+        return replace(self, splits={**self.splits, "val": take_shots(val, most, seed)})
 
     def learnt_last(self, recipe: Recipe) -> Rows:
         return self.splits["val"] if self.val_is_held_out and recipe.run.train_on_held_out else ()
@@ -99,11 +108,11 @@ class TrainingData:
 
     def log_reachable(self, answers: Sequence[str]) -> None:
         """For a model that cannot answer outside its list."""
-        for name in sorted(_SCORED.keys() & self.splits.keys(), reverse=True):
-            if self.splits[name][0].answers:
-                share = 100 * reachable_share(self.splits[name], answers)
+        for name, records in self.splits.items():
+            if name != "train" and records[0].answers:
+                share = 100 * reachable_share(records, answers)
                 message = "%.1f%% of %s answers are reachable with the %d known answers."
-                logger.info(message, share, _SCORED[name], len(answers))
+                logger.info(message, share, _title(name), len(answers))
 
     def set_aside_calibration(self, share: float | None, seed: int) -> tuple[Rows, Rows]:
         """The rows to train on, and those on which the mix is fitted in place of val, if any."""
@@ -116,6 +125,7 @@ class TrainingData:
             return train, []
         return hold_out_by_image(train, self.digests, share, seed + 1, _LARGEST_HELD_OUT)
 
+    @cached_property
     def fingerprints(self) -> dict[str, str | None]:
         """Each split's content, wherever its files lie."""
         prints: dict[str, str | None] = dict.fromkeys(("train", "val", "test"))
@@ -128,6 +138,19 @@ class TrainingData:
         return prints
 
 
+def _title(split: str) -> str:
+    return "validation" if split == "val" else split
+
+
+def _hold_out(train: Rows, recipe: Recipe, digests: Mapping[str, str]) -> tuple[Rows, Rows]:
+    """Only the first data set's rows are scored, so that val has one metric."""
+    sources = {str(path) for path in recipe.data.files.get("train", ())}
+    own = [record for record in train if record.source in sources] or train
+    _, val = hold_out_by_image(own, digests, recipe.data.val_share, recipe.run.seed, _LARGEST_HELD_OUT)
+    held = {digests[record.image] for record in val}
+    return [record for record in train if digests[record.image] not in held], val
+
+
 def _earlier_rows(
     checkpoint: StoredModel | None, new: Rows, digests: dict[str, str], regions: RegionSource | None
 ) -> Rows:
@@ -135,20 +158,22 @@ def _earlier_rows(
     if checkpoint is None:
         return []
     stored = RunFolder.of_model(checkpoint.folder).rows()
-    intact = {}
+    if not stored:
+        logger.warning("model.checkpoint lies in no finished run, so its rows cannot be trained on again.")
+        return []
+    folders = [folder for folder, _ in Counter(Path(r.image).parent for r in new).most_common(_FOLDERS)]
+    places = {}
     for image, digest in dict.fromkeys((record.image, digest) for record, digest in stored):
-        try:
-            if (regions.find(image) if regions else file_digest(image)) == digest:
-                intact[image] = digests[image] = digest
-        except InputError:
-            continue
-    rows = drop_repeats([record for record, _ in stored if record.image in intact], new, digests)
-    if lost := sum(record.image not in intact for record, _ in stored):
-        logger.warning(
-            "The images of %d of the checkpoint's rows are gone, so only its probe recalls them.", lost
-        )
-    if stored:
-        logger.info("%d of the checkpoint's rows are trained on again, so that it keeps them.", len(rows))
+        for place in (image, *(str(folder / Path(image).name) for folder in folders)):
+            with suppress(InputError):
+                if (regions.find(place) if regions else file_digest(place)) == digest:
+                    places[image], digests[place] = place, digest
+                    break
+    found = [replace(record, image=places[record.image]) for record, _ in stored if record.image in places]
+    if lost := len(stored) - len(found):
+        logger.warning("The images of %d of the checkpoint's rows are gone, or have changed.", lost)
+    rows = drop_repeats(found, new, digests)
+    logger.info("%d of the checkpoint's rows are trained on again, so that it keeps them.", len(rows))
     return rows
 
 

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 
@@ -30,6 +30,7 @@ from lavis_hybridprompt.training.labels import build_vocabulary, choose_topics, 
 from lavis_hybridprompt.training.processes import gather, is_main, rank, world_size
 from lavis_hybridprompt.training.recipe import Recipe
 from lavis_hybridprompt.training.task import Task
+from lavis_hybridprompt.training.tensorboard import TensorBoard
 
 logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -43,9 +44,8 @@ class Job:
     ) -> None:
         self.recipe, self.run, self.data, self.folder, self.task = recipe, recipe.run, data, folder, task
         self.device = device
-        self.pictures = Pictures(
-            data.regions, DEFAULT_GB if recipe.run.cache_gb is None else recipe.run.cache_gb
-        )
+        cache_gb = DEFAULT_GB if self.run.cache_gb is None else self.run.cache_gb
+        self.pictures = Pictures(data.regions, cache_gb, self.run.num_workers)
         self.candidates: tuple[str, ...] | None = None
         """An answer list that replaces the checkpoint's own, for scoring it."""
         self.model = self.build_model()
@@ -110,7 +110,9 @@ class Job:
     def plan_cache(self) -> None:
         """Training images are read most often, so they get the cache first."""
         splits, limit = self.data.splits, self.run.cache_gb
-        images = distinct_images([r for name in ("train", "val", "test") for r in splits.get(name, ())])[0]
+        images = distinct_images(
+            [r for name in dict.fromkeys(("train", "val", *splits)) for r in splits[name]]
+        )[0]
         encoders = {
             e.identity: e for e in (*self.model.encoders, *(n.vision for n in self.model.networks.values()))
         }
@@ -127,7 +129,7 @@ class Job:
         self.pictures = Pictures(None, limit, self.run.num_workers)
         if (fitting := int(limit / each_gb)) < len(images):
             self.pictures.admitted = set(images[:fitting])
-            message = "The feature cache (%.0f GB) holds %d of the %d images, training images first."
+            message = "The feature cache (%.3g GB) holds %d of the %d images, training images first."
             logger.warning(message, limit, fitting, len(images))
         else:
             logger.info(
@@ -157,27 +159,13 @@ class Job:
 
     def log(self, entry: Entry) -> None:
         if is_main():
-            self.folder.log(entry)
             if self.run.tensorboard:
-                numbers = {
-                    "lr": entry.get("lr"),
-                    "accuracy": entry.get("accuracy"),
-                    **entry.get("losses", {}),
-                }
-                for name, value in numbers.items():
-                    if value is not None:
-                        self._tensorboard.add_scalar(f"{entry['event']}/{name}", value, entry["step"])
-                self._tensorboard.flush()
+                self._tensorboard.add(entry)
+            self.folder.log(entry)
 
     @cached_property
-    def _tensorboard(self) -> Any:
-        try:
-            from torch.utils.tensorboard import SummaryWriter
-        except ImportError:
-            raise InputError(
-                "run.tensorboard needs the package tensorboard: pip install tensorboard"
-            ) from None
-        return SummaryWriter(self.folder.path / "tensorboard")
+    def _tensorboard(self) -> TensorBoard:
+        return TensorBoard(self.folder.path / "tensorboard", self.folder.entries())
 
 
 def digest(value: object) -> str:

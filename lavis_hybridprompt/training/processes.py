@@ -1,6 +1,7 @@
 """Several processes, on gloo or NCCL, and the signals that stop them. Nothing here needs a shared disk."""
 
 import os
+import re
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -15,6 +16,9 @@ from lavis_hybridprompt.config import RunSettings
 from lavis_hybridprompt.nn.device import choose_device
 
 Value = TypeVar("Value")
+
+_FROM_GLOO = re.compile("gloo|pair closure", re.IGNORECASE)
+"""It raises plain errors. They name its source files, but for the one that follows a timeout."""
 
 
 def _started() -> bool:
@@ -59,8 +63,7 @@ def collective() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        # gloo raises plain errors, which name its source files.
-        if not (isinstance(error, dist.DistError) or "gloo" in str(error).lower()):
+        if not (isinstance(error, dist.DistError) or _FROM_GLOO.search(str(error))):
             raise
         cause = str(error).partition("\n")[0].rpartition("] ")[2].partition(". ")[0]
         raise ConnectionError(

@@ -47,18 +47,18 @@ def draw(job: Job) -> None:
     draw_curves(job.folder.entries(), job.folder.curves)
 
 
-def write_page(job: Job, name: str, train: Sequence[Record]) -> None:
-    """From the answers that `keep_answers` was given under that name. An earlier release kept none."""
+def write_page(job: Job, name: str, train: Sequence[Record]) -> Entry:
+    """From the answers that `keep_answers` was given under that name. Returns what it adds to the metrics."""
     own, before = (job.folder.results / f"{kept}_scores.json" for kept in (name, "before"))
-    if not own.exists():
-        return
+    if not own.exists():  # an earlier release kept none
+        return {}
     records, (answers, confidences) = job.data.splits["val"], zip(*read_json(own), strict=True)
     untrained = (
         [answer for answer, _ in read_json(before)] if before.exists() and job.model.has_decoder else None
     )
     metric = choose_metric(records, job.run.metric)
     title = f"{job.recipe.name} on its validation rows"
-    write_report(
+    baselines = write_report(
         job.folder.report,
         records,
         answers,
@@ -68,3 +68,4 @@ def write_page(job: Job, name: str, train: Sequence[Record]) -> None:
         untrained=untrained,
         train=train,
     )
+    return {"baselines": baselines.accuracies, "warnings": baselines.warnings}

@@ -14,7 +14,7 @@ from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.store.model_folder import WEIGHT_KEYS, WEIGHTS, StoredModel, pinned
 from lavis_hybridprompt.store.pictures import check_regions, detector_setting
 from lavis_hybridprompt.store.run_folder import Entry, Identity, RunFolder, first_difference, job_id
-from lavis_hybridprompt.training import results
+from lavis_hybridprompt.training import results, tensorboard
 from lavis_hybridprompt.training.data import TrainingData
 from lavis_hybridprompt.training.job import Job, digest
 from lavis_hybridprompt.training.processes import from_main, gather, is_main, process_group, rank, world_size
@@ -41,6 +41,8 @@ def run_recipe(
     By default the folder lies under `run.output_dir` and is named after the settings and the data,
     so the same command resumes and no other can touch it. Only the main process touches it.
     """
+    if recipe.run.tensorboard:
+        tensorboard.check_installed()
     with process_group(recipe.run) as device:
         if not is_main():
             logging.getLogger("lavis_hybridprompt").setLevel(logging.ERROR)
@@ -49,6 +51,8 @@ def run_recipe(
         data = files if isinstance(files, TrainingData) else prepare_data(recipe, files)
         if folder is None:
             recipe, folder = _find_run(recipe, data)
+        else:
+            recipe = _as_it_ran(recipe, from_main(RunFolder(folder).identity) or {})
         recipe = _pinned(recipe, data.regions)
         run, identity = RunFolder(folder.absolute()), _identity(recipe, data)
         _check_processes_agree(identity)
@@ -74,19 +78,37 @@ def _carry_out(job: Job, score_test: bool) -> Entry:
         job.data.log_reachable(job.candidates or model.vocabulary.answers)
     if job.run.evaluate:
         model.check_can_answer()
-        metrics = (
-            results.scored(job, "val", best_answers(job, splits["val"]), "epoch 0") if "val" in splits else {}
-        )
+        metrics = _score(job, "val") if "val" in splits else {}
     else:
-        metrics = Trainer(job).train()
-    if score_test and "test" in splits:
-        if not job.run.evaluate:
-            model.load_trained_state(
-                from_main(lambda: StoredModel.open(job.folder.best).tensors()), job.folder.best
-            )
-        metrics["test"] = results.scored(job, "test", best_answers(job, splits["test"]), "best")
-        logger.info("Test answers: %s", metrics["test"]["predictions"])
+        metrics = _train(job)
+    for name in (name for name in splits if score_test and name not in ("train", "val")):
+        metrics[name] = _score(job, name)
+        logger.info("Answers to %s: %s", name, metrics[name]["predictions"])
     return metrics
+
+
+def _train(job: Job) -> Entry:
+    """A large val would take longer than the steps, so the trainer sees a sample and best/ all of it."""
+    whole = job.data
+    job.data = sample = whole.with_val_sample(job.run.validation_questions, job.run.seed)
+    if sample is not whole:
+        logger.info("While training, %d of the validation questions are scored.", len(sample.splits["val"]))
+    metrics = Trainer(job).train()
+    job.data = whole
+    if is_main():
+        results.draw(job)
+    if sample is not whole:
+        metrics["sample"] = {key: metrics[key] for key in ("questions", "accuracy")}
+        metrics |= _score(job, "val")
+    return metrics
+
+
+def _score(job: Job, split: str) -> Entry:
+    if not job.run.evaluate:
+        best = job.folder.best
+        job.model.load_trained_state(from_main(lambda: StoredModel.open(best).tensors()), best)
+    answers = best_answers(job, job.data.splits[split])
+    return results.scored(job, split, answers, "the model" if job.run.evaluate else "best")
 
 
 def _pinned(recipe: Recipe, regions: RegionSource | None) -> Recipe:
@@ -108,7 +130,7 @@ def _identity(recipe: Recipe, data: TrainingData) -> Identity:
         "model": recipe.model.model_dump(),
         "run": recipe.run.that_shape_results(world_size()),
         "data": {
-            **data.fingerprints(),
+            **data.fingerprints,
             "answers": digest((own, scoring)),
             "topic_file": file_digest(settings.topics) if settings.topics else None,
             "checkpoint": file_digest(start.folder / WEIGHTS) if start else None,
@@ -117,9 +139,14 @@ def _identity(recipe: Recipe, data: TrainingData) -> Identity:
     }
 
 
+def _as_it_ran(recipe: Recipe, stored: Entry) -> Recipe:
+    """Without the settings that the stored run's release ignored."""
+    return replace(recipe, data=recipe.data.changed(**stored.get("no_effect", {})))
+
+
 def _find_run(recipe: Recipe, data: TrainingData) -> tuple[Recipe, Path]:
     """The run that this recipe began, under whichever defaults, or else a new one."""
-    home, fingerprints = recipe.run.output_dir, data.fingerprints()
+    home, fingerprints = recipe.run.output_dir, data.fingerprints
 
     def stored_runs() -> list[tuple[Path, Entry]]:
         runs = []
@@ -132,6 +159,7 @@ def _find_run(recipe: Recipe, data: TrainingData) -> tuple[Recipe, Path]:
         with suppress(InputError):
             # An earlier format does not say what its run was given, so only what has a new default is not.
             resumed = Recipe.of(recipe.values, recipe.path, {"given": stored.get("given_at_most"), **stored})
+            resumed = _as_it_ran(resumed, stored)
             if not first_difference(stored, _identity(_pinned(resumed, data.regions), data)):
                 return resumed, path
     return recipe, home / job_id(_identity(_pinned(recipe, data.regions), data))

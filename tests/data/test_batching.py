@@ -40,11 +40,12 @@ def test_processes_and_accumulation_only_divide_the_same_steps(records, size, ac
     assert sorted(joined(batch for step in whole for batch in step.batches)) == list(range(len(records)))
     ranks = [training_steps(records, "seed", size, accumulation, rank, world) for rank in range(world)]
     for step, *parts in zip(whole, *ranks, strict=True):
-        batches = [batch for part in parts for batch in part.batches]
-        assert joined(batches) == joined(step.batches)
-        assert {part.questions for part in parts} == {len(joined(batches))}
-        assert all(0 < len(batch) <= size for batch in batches)
-        assert all(len(part.batches) <= accumulation for part in parts)
+        shared = [pair for part in parts for pair in zip(part.batches, part.shares, strict=True)]
+        assert joined(batch for batch, share in shared if share) == joined(step.batches)
+        assert all(share in (0, len(batch) / len(joined(step.batches))) for batch, share in shared)
+        assert all(0 < len(batch) <= size for batch, _ in shared)
+        # Even a process with no question has a batch, since the others wait for its gradient.
+        assert all(1 <= len(part.batches) <= accumulation for part in parts)
 
 
 def test_the_order_follows_the_seed_and_not_where_the_images_lie():

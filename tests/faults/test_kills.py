@@ -38,6 +38,8 @@ def test_a_kill_at_each_write_that_ends_an_epoch_changes_nothing(long_command, u
         "best/model.safetensors",
         "epoch_0002/config.json",
         "curves.png",
+        "rows.json",
+        "report.html",
         "metrics.json",
     ):
         assert run(command, partial(before_replacing, name, 1, die)).code == -signal.SIGKILL, name
@@ -49,8 +51,8 @@ def test_random_kills(long_command, tmp_path):
     assert soak(long_command, tmp_path, kills=4) >= 1
 
 
-def test_signals_save_first_even_with_loader_workers(long_command, unbroken, tmp_path):
-    for step, number, workers in [(2, signal.SIGINT, 1), (5, signal.SIGTERM, 0), (7, signal.SIGTERM, 1)]:
+def test_signals_save_first_with_any_number_of_loading_threads(long_command, unbroken, tmp_path):
+    for step, number, workers in [(2, signal.SIGINT, 3), (5, signal.SIGTERM, 0), (7, signal.SIGTERM, 1)]:
         command = long_command(tmp_path, "run.save_seconds=1000", f"run.num_workers={workers}")
         stopped = run(command, partial(during_step, step, partial(signal_group, number)))
         assert stopped.code == 130, stopped.output

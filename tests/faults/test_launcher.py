@@ -78,4 +78,4 @@ def test_a_signal_to_the_launcher_saves_first(launch, number):
     node.wait(60)
     saved = re.search(r"Stopped and saved at step (\d+)", (home / "log").read_text())
     assert saved, (home / "log").read_text()
-    assert RunFolder(next((home / "output").iterdir())).load_state().step == int(saved[1])
+    assert RunFolder(next((home / "output").iterdir())).load_state(0).step == int(saved[1])

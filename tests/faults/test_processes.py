@@ -2,12 +2,13 @@
 
 import json
 import math
+import os
 import signal
 from functools import partial
 
 import pytest
 import torch
-from faults import count_answered, die, during_step, freeze, poison_gradients, signal_group
+from faults import count_answered, die, during_step, freeze, poison_gradients, run_out_of_memory, signal_group
 from runs import outcome, start_ranks, succeed
 from safetensors.torch import load_file
 
@@ -76,7 +77,10 @@ def test_each_question_is_scored_once(squares, unbroken, tmp_path, batch, shares
     ranks = succeed_together(command, (count_answered, count_answered))
     assert [process.output.count("answered one") for process in ranks] == shares
     answers = "result/val_vqa_result.json"
-    assert next(tmp_path.glob(f"*/{answers}")).read_text() == (unbroken / answers).read_text()
+    ours, theirs = (
+        json.loads(file.read_text()) for file in (*tmp_path.glob(f"*/{answers}"), unbroken / answers)
+    )
+    assert [{**row, "image": None} for row in ours] == [{**row, "image": None} for row in theirs]
 
 
 def test_a_sharded_run_survives_a_dead_rank_and_a_signal_to_one(long_command, tmp_path):
@@ -110,6 +114,21 @@ def test_a_non_finite_gradient_on_one_rank_stops_both(command, tmp_path):
     poison = partial(during_step, 2, partial(poison_gradients, math.inf))
     for process in together(command(tmp_path, HALF), (None, poison)):
         assert process.code == 1 and "not finite at step 2" in process.output
+
+
+def test_a_process_that_fails_shows_its_own_cause(command, tmp_path):
+    other, failed = together(command(tmp_path, HALF), (None, partial(during_step, 2, run_out_of_memory)))
+    assert (other.code, failed.code) == (1, 1)
+    assert "CUDA out of memory" in failed.output and "Another process" not in failed.output
+    assert "Another process of this run has stopped" in other.output
+
+
+def test_a_damaged_state_is_named_by_the_main_process(command, tmp_path):
+    together(command(tmp_path, HALF), (None, partial(during_step, 3, die)))
+    os.truncate(tmp_path / "resume.safetensors", 1000)
+    main, other = together(command(tmp_path, HALF))
+    assert (main.code, other.code) == (1, 1) and "Traceback" not in main.output + other.output
+    assert "resume.safetensors" in main.output.splitlines()[-1]
 
 
 def test_processes_with_other_settings_are_refused(command, tmp_path):

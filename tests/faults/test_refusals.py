@@ -121,7 +121,7 @@ def test_a_truncated_model_is_named(squares, halfway):
     assert_refused(asked, "best/model.safetensors", "truncated")
 
 
-def test_an_image_that_vanishes_under_a_worker_is_named(squares, tiny_blip, tmp_path):
+def test_an_image_that_vanishes_under_a_loading_thread_is_named(squares, tiny_blip, tmp_path):
     data = shutil.copytree(squares, tmp_path / "data")
     command = train_command(data, tiny_blip, tmp_path / "run", "run.max_epoch=2", "run.num_workers=1")
     vanish = partial(os.remove, data / "images" / "val_1.png")

@@ -45,3 +45,15 @@ def test_the_precision_of_training_may_differ(tmp_path):
     first = stored(tmp_path / "a", {"w": torch.ones(1)})
     second = stored(tmp_path / "b", {"w": torch.zeros(1)}, precision="float32")
     assert average_tensors([first, second])["w"].item() == 0.5
+
+
+def test_an_expert_that_one_model_has_dropped_has_no_weight_there(tmp_path):
+    weights = [{"weights.blip": 1.0}, {"weights.blip": 0.5, "weights.probe": 0.5}, {"weights.blip": 0.0}]
+    models = [
+        stored(
+            tmp_path / str(n), {name: torch.tensor(value, dtype=torch.float64) for name, value in own.items()}
+        )
+        for n, own in enumerate(weights)
+    ]
+    mean = {name: value.item() for name, value in average_tensors(models).items()}
+    assert mean == pytest.approx({"weights.blip": 0.5, "weights.probe": 1 / 6})

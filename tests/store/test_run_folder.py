@@ -6,9 +6,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.files import atomic_path
-from lavis_hybridprompt.store.model_folder import FORMAT, migrated_tensors
+from lavis_hybridprompt.store.model_folder import FORMAT
 from lavis_hybridprompt.store.run_folder import ResumeState, RunFolder, job_id
 
 IDENTITY = {"model": {"tune": "all", "sizes": (1, 2)}, "run": {"seed": 1}, "data": {"train": "abc"}}
@@ -37,9 +38,9 @@ def same(a, b):
 def test_a_state_comes_back_as_it_was_saved(tmp_path_factory, state):
     folder = RunFolder(tmp_path_factory.mktemp("run"))
     folder.save_state(state)
-    loaded = folder.load_state()
+    loaded = folder.load_state(0)
     assert (loaded.step, loaded.seconds) == (state.step, state.seconds)
-    assert same(loaded.model, migrated_tensors(state.model)) and same(loaded.optimizer, state.optimizer)
+    assert same(loaded.model, state.model) and same(loaded.optimizer, state.optimizer)
 
 
 def test_any_cut_or_changed_byte_of_a_state_is_noticed(tmp_path):
@@ -50,15 +51,15 @@ def test_any_cut_or_changed_byte_of_a_state_is_noticed(tmp_path):
         for damaged in (whole[:place], whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :]):
             folder.state_file.write_bytes(damaged)
             with pytest.raises(InputError, match=r"resume\.safetensors.*damaged.*model\.checkpoint"):
-                folder.load_state()
+                folder.load_state(0)
 
 
 def test_a_new_run_starts_at_step_0_but_one_with_models_needs_its_state(tmp_path):
     folder = RunFolder(tmp_path)
-    assert folder.load_state().step == 0
+    assert folder.load_state(0).step == 0
     folder.best.mkdir()
     with pytest.raises(InputError, match="missing"):
-        folder.load_state()
+        folder.load_state(0)
 
 
 def test_the_log_drops_a_cut_line_and_steps_after_the_save(tmp_path):
@@ -119,3 +120,42 @@ def test_a_failed_write_keeps_the_old_file_and_names_it(tmp_path):
         temporary.write_text("half")
         raise OSError(errno.ENOSPC, "No space left on device")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_run_that_is_refused_before_its_first_result_leaves_the_folder_free(tmp_path):
+    folder, other = RunFolder(tmp_path), {**IDENTITY, "run": {"seed": 2}}
+    with pytest.raises(InputError, match="a bad row"), folder.claim(IDENTITY):
+        folder.rewind_log(0)
+        raise InputError("a bad row")
+    with pytest.raises(InputError, match="a bad step"), folder.claim(other):
+        folder.log({"step": 0})
+        raise InputError("a bad step")
+    assert folder.identity()["run"] == {"seed": 2} and folder.entries()
+
+
+@pytest.mark.parametrize("content", ["[]", "{}", '{"format": 3, "model": {}}', '{"format": 1, "model": 1}'])
+def test_a_damaged_identity_is_named(tmp_path, content):
+    (tmp_path / "run.json").write_text(content)
+    with pytest.raises(InputError, match=r"run\.json is damaged"):
+        RunFolder(tmp_path).identity()
+
+
+def test_rows_come_back_whole_and_their_images_follow_a_move(tmp_path):
+    here, there = tmp_path / "here", tmp_path / "there"
+    learnt = {"question": "Why?", "answers": ("a", "b"), "choices": ("a", "b"), "weights": (("a", 0.3),)}
+    records = [Record(0, str(image), topic="cause", **learnt) for image in (here / "1.png", "/gone/2.png")]
+    with RunFolder(here / "run").claim(IDENTITY):
+        (here / "1.png").touch()
+        RunFolder(here / "run").save_rows(records, {records[0].image: "one", records[1].image: "two"})
+    here.rename(there)
+    rows = RunFolder.of_model(there / "run" / "best").rows()
+    assert [(row.image, digest) for row, digest in rows] == [
+        (str(there / "1.png"), "one"),
+        ("/gone/2.png", "two"),
+    ]
+    assert all(getattr(row, key) == value for row, _ in rows for key, value in learnt.items())
+
+
+def test_a_users_rows_beside_a_model_folder_are_not_taken_for_a_runs(tmp_path):
+    (tmp_path / "rows.json").write_text('[{"image": "a.png"}]')
+    assert RunFolder.of_model(tmp_path / "model").rows() == []

@@ -9,16 +9,30 @@ from pathlib import Path
 
 def during_step(number, action):
     """Call `action` once the optimizer step of that number, counted from 1, has begun."""
-    from lavis_hybridprompt.plugin.optimization import Optimization
+    from lavis_hybridprompt.training.steps import Steps
 
-    original = Optimization.step
+    original = Steps._take
 
-    def step(self, batches, step):
-        if step + 1 == number:
+    def take(self, *arguments):
+        if self.step + 1 == number:
             action()
-        return original(self, batches, step)
+        return original(self, *arguments)
 
-    Optimization.step = step
+    Steps._take = take
+
+
+def during_pass(title, nth, action):
+    """Call `action` when the `nth` pass over some rows with that progress title is about to begin."""
+    from lavis_hybridprompt.training.job import Job
+
+    original, seen = Job.collect, count(1)
+
+    def collect(self, records, own_title, *arguments):
+        if own_title == title and next(seen) == nth:
+            action()
+        return original(self, records, own_title, *arguments)
+
+    Job.collect = collect
 
 
 def before_replacing(name, nth, action):
@@ -34,7 +48,7 @@ def before_replacing(name, nth, action):
 
 
 def signal_group(number):
-    """As a terminal, a scheduler or the launcher does: to the process and its workers."""
+    """As a terminal, a scheduler or the launcher does: to the whole process group."""
     os.killpg(0, number)
 
 
@@ -76,12 +90,32 @@ def poison_gradients(value):
 
 def count_answered():
     """No fault: print a line for each question that this process answers."""
-    from lavis_hybridprompt.plugin.task import HybridVQATask
+    from lavis_hybridprompt.training.task import Task
 
-    original = HybridVQATask.valid_step
+    original = Task.pools
 
-    def valid_step(self, model, samples):
-        print("answered one\n" * len(samples["text_input"]), end="", flush=True)
-        return original(self, model, samples)
+    def pools(self, model, batch, candidates):
+        print("answered one\n" * len(batch.texts), end="", flush=True)
+        return original(self, model, batch, candidates)
 
-    HybridVQATask.valid_step = valid_step
+    Task.pools = pools
+
+
+def run_out_of_memory():
+    """At the next backward pass."""
+    import torch
+
+    def backward(_):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+
+    torch.Tensor.backward = backward
+
+
+def change_default(key, value):
+    """As a later release might, in the `run:` section."""
+    from lavis_hybridprompt import config
+
+    config.RunSettings.model_fields[key].default = value
+    for settings in config.Settings.__subclasses__():
+        settings.model_rebuild(force=True)
+    assert getattr(config.RunSettings(), key) == value

@@ -1,4 +1,4 @@
-"""Training commands as real processes, forked from a server that has already imported LAVIS."""
+"""Training commands as real processes, forked from a server that has already imported the package."""
 
 import json
 import multiprocessing
@@ -24,10 +24,17 @@ _PATIENCE = 180
 def train_command(data, weights, folder, *options):
     """On `squares`: five steps in a plain epoch, the last one short, and a save after each."""
     files = [str(data / "train.json"), "--val", str(data / "val.json"), "-o", str(folder)]
-    model = [f"model.weights={weights}", "model.precision=float32", "model.tune=adapters"]
+    model = ["model.arch=hybrid_prompt", f"model.weights={weights}", "model.precision=float32"]
     run = ["run.device=cpu", "run.max_epoch=1", "run.batch_size_train=8", "run.save_seconds=0"]
     rates = ["run.init_lr=1e-3", "run.head_lr=1e-3"]
     return ["train", *files, *model, *run, *rates, "datasets.coco_vqa.calibration_share=0", *options]
+
+
+def ensemble_command(rows, blip, smolvlm, folder, *options):
+    """The default recipe, with a save after each step. From 150 rows on, it stops early and fits its mix."""
+    model = [f"model.weights={blip}", f"model.smolvlm_weights={smolvlm}", "model.precision=float32"]
+    run = ["run.device=cpu", "run.batch_size_train=64", "run.save_seconds=0"]
+    return ["train", str(rows), "-o", str(folder), *model, *run, *options]
 
 
 class Process:
@@ -81,7 +88,6 @@ def _main(command, fault, environment, output):
     for stream in (sys.__stdout__, sys.__stderr__):
         os.dup2(descriptor, stream.fileno())
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    multiprocessing.set_start_method("fork", force=True)  # for loader workers, as in a command on Linux
     if fault:
         fault()
     (launcher if command[0] == "--cfg-path" else main).main(command)
@@ -126,16 +132,24 @@ def models(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("model.safetensors")}
 
 
+def log_of(folder, event=None):
+    entries = map(json.loads, (folder / "log.jsonl").read_text().splitlines())
+    return [entry for entry in entries if event in (None, entry["event"])]
+
+
 def outcome(folder):
     """Everything that an interruption must not change, down to the bit."""
     metrics = json.loads((folder / "metrics.json").read_text())
-    entries = map(json.loads, (folder / "log.jsonl").read_text().splitlines())
     state = load_file(folder / "resume.safetensors")
     return {
         "models": models(folder),
         "optimizer": {name: t.numpy().tobytes() for name, t in state.items() if name.startswith("optimizer")},
         "metrics": {key: value for key, value in metrics.items() if key != "train_seconds"},
-        "validations": [(entry["step"], entry["accuracy"]) for entry in entries if "accuracy" in entry],
+        "decisions": [
+            {key: value for key, value in entry.items() if key != "predictions"}
+            for entry in log_of(folder)
+            if entry["event"] != "train"
+        ],
         "files": sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.name != ".lock"),
     }
 

@@ -5,7 +5,7 @@ from io import BytesIO
 from matplotlib.figure import Figure
 
 import lavis_hybridprompt.api.training
-import lavis_hybridprompt.plugin.launch  # noqa: F401
+import lavis_hybridprompt.training.run  # noqa: F401
 from lavis_hybridprompt.prompts.cloze import to_cloze
 from lavis_hybridprompt.prompts.topics import Topics
 
