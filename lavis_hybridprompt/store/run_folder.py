@@ -74,6 +74,7 @@ class RunFolder:
     @contextmanager
     def claim(self, identity: Identity, given: Sequence[str] = ()) -> Iterator[None]:
         """Hold the folder for this run, if it is free and no other run's."""
+        made = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / ".lock")
         try:
@@ -97,6 +98,11 @@ class RunFolder:
                 raise
         finally:
             lock.release()
+            if made and not self._identity.exists():
+                with suppress(OSError):
+                    Path(lock.lock_file).unlink(missing_ok=True)
+                    for folder in made:
+                        folder.rmdir()
 
     def _check_identity(self, identity: Identity, given: Sequence[str]) -> None:
         if stored := self.identity():

@@ -122,11 +122,12 @@ def test_a_failed_write_keeps_the_old_file_and_names_it(tmp_path):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
-def test_a_run_that_is_refused_before_its_first_result_leaves_the_folder_free(tmp_path):
-    folder, other = RunFolder(tmp_path), {**IDENTITY, "run": {"seed": 2}}
+def test_a_run_that_is_refused_before_its_first_result_leaves_nothing(tmp_path):
+    folder, other = RunFolder(tmp_path / "runs" / "first"), {**IDENTITY, "run": {"seed": 2}}
     with pytest.raises(InputError, match="a bad row"), folder.claim(IDENTITY):
         folder.rewind_log(0)
         raise InputError("a bad row")
+    assert not any(tmp_path.iterdir())
     with pytest.raises(InputError, match="a bad step"), folder.claim(other):
         folder.log({"step": 0})
         raise InputError("a bad step")

@@ -4,6 +4,7 @@ import json
 import logging
 import pickle
 
+import numpy as np
 import pytest
 from runs import log_of
 from safetensors.torch import load_file
@@ -100,15 +101,13 @@ def test_fitting_the_probe_sends_each_row_once(trained, squares, monkeypatch):
     sent = []
 
     def gather(items):
-        sent.extend(
-            result for _, result in items if isinstance(result, tuple) and hasattr(result[0], "nbytes")
-        )
+        sent.extend(result for _, result in items if isinstance(result, np.ndarray))
         return items
 
     monkeypatch.setattr(job, "gather", gather)
     trained("quick", squares / "train.json")
     assert len(sent) == 36
-    assert len(pickle.dumps(sent)) < 1.3 * sum(part.nbytes for row in sent for part in row)
+    assert len(pickle.dumps(sent)) < 1.3 * sum(row.nbytes for row in sent)
 
 
 @pytest.fixture(scope="module")
