@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from importlib.metadata import version
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Any, ClassVar
@@ -28,7 +29,7 @@ def _images(rows: Sequence[Row]) -> list[Any]:
 
 class Peer:
     choices: ClassVar[Mapping[str, Sequence[str]]] = {"precision": PRECISIONS}
-    """Its settings, each with the likeliest value first."""
+    """Its settings, and the values to try."""
     libraries: ClassVar[Sequence[str]] = ["transformers"]
 
     def __call__(self, rows: Sequence[Row]) -> list[str]:
@@ -197,18 +198,13 @@ def _warmed_up(job: Job, setting: Mapping[str, str]) -> Peer:
 
 
 def tune(job: Job) -> Result:
-    """Change one setting at a time, and keep each change that helps."""
-    choices, rows = PEERS[job["peer"]].choices, rows_of(job, "trial")
-    trials: list[Result] = []
-    best = {key: values[0] for key, values in choices.items()}
-    for key, values in choices.items():
-        for setting in ({**best, key: value} for value in values):
-            if all(trial["setting"] != setting for trial in trials):
-                with closing(_warmed_up(job, setting)) as peer:
-                    seconds = median(timed(peer, [row])[0] for row in rows)
-                trials.append({"setting": setting, "seconds": seconds})
-        best = min(trials, key=lambda trial: trial["seconds"])["setting"]
-    return {"setting": best, "trials": trials}
+    """Every setting's time for one question, the fastest first."""
+    choices, rows, trials = PEERS[job["peer"]].choices, rows_of(job, "trial"), []
+    for values in product(*choices.values()):
+        setting = dict(zip(choices, values, strict=True))
+        with closing(_warmed_up(job, setting)) as peer:
+            trials.append({"setting": setting, "seconds": median(timed(peer, [row])[0] for row in rows)})
+    return {"trials": sorted(trials, key=lambda trial: trial["seconds"])}
 
 
 def time_batches(job: Job) -> Result:

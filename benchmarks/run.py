@@ -44,7 +44,7 @@ class Contestants:
             "transformers, tiles": partial(
                 self._transformers, "receipts", tiles=RECEIPT_TILES, questions=None
             ),
-            "transformers, float32": partial(self._transformers, "five", {"precision": "float32"}),
+            "transformers, float32": partial(self._transformers, "five", "float32"),
             "peft": partial(self._peer, "SmolVLMLora", ["training"], epochs=EPOCHS),
             "llama.cpp": self._llama_cpp,
             "transformers BLIP": partial(self._peer, "Blip", _BOTH, weights=args.blip),
@@ -109,10 +109,13 @@ class Contestants:
         python, tuning = python or self._args.peers, {}
         if "setting" not in job:
             tuning = launch(python, "peers.py", {**job, "task": "tune"})
-        return tuning | launch(python, "peers.py", {**tuning, **job, "task": "time"})
+            job["setting"] = tuning["trials"][0]["setting"]
+        return tuning | launch(python, "peers.py", {**job, "task": "time"})
 
-    def _transformers(self, workload: str, fixed: Job | None = None, **changes: object) -> Result:
-        setting = self._needed("transformers")["setting"] | (fixed or {})
+    def _transformers(self, workload: str, precision: str = "", **changes: object) -> Result:
+        """With the best of the settings that it has tried, or the best in that precision."""
+        settings = (trial["setting"] for trial in self._needed("transformers")["trials"])
+        setting = next(setting for setting in settings if precision in ("", setting["precision"]))
         return self._peer("SmolVLM", [workload], setting=setting, **changes)
 
     def _lavis(self) -> Result:
@@ -136,8 +139,8 @@ def method(args: argparse.Namespace, source: str) -> list[str]:
         f"The scale is {args.scale}, on {source}. Each figure is one measurement, after a warm-up.",
         f"Times are for each question. Peers are slow, so they take only the first {scale.peer_questions} "
         f"of a workload, but all the receipts, which have up to {RECEIPT_TILES} tiles on a side.",
-        "Peers try their precisions and attentions one at a time, then batches of "
-        f"{_listed(scale.batches)}. All but llama.cpp encode an image again for each question.",
+        f"Peers try each precision with each attention, then batches of {_listed(scale.batches)}, and encode "
+        "an image again for each question. llama.cpp takes one question at a time, and keeps the last image.",
         "peft keeps nothing between epochs, so its time is three times that of those steps. "
         "Our adapters' time is that of all their steps, image encoding included.",
         f"Default training is the whole call, with loading, validation and the report, and {default}.",
@@ -180,17 +183,22 @@ def parse(words: Sequence[str] | None) -> argparse.Namespace:
     return args
 
 
+def entrants(rows: Sequence[str]) -> list[str]:
+    """llama.cpp comes last, so that a run which is cut short has a figure in as many rows as can be."""
+    groups = ((TARGETS[row].ours, *TARGETS[row].peers) if row in TARGETS else [row] for row in rows)
+    return sorted((name for group in groups for name in group), key=lambda name: name == "llama.cpp")
+
+
 def main(words: Sequence[str] | None = None) -> None:
     args = parse(words)
     with tempfile.TemporaryDirectory() as folder:
         notes = method(args, write_workloads(Path(folder), SCALES[args.scale]))
         contestants = Contestants(args, Path(folder))
         saved = {"results": contestants.results, "chosen": args.only, "notes": notes}
-        for row in args.only:
-            for name in (TARGETS[row].ours, *TARGETS[row].peers) if row in TARGETS else [row]:
-                contestants.result(name)
-                write_json(args.output, saved)
-                write_text(args.output.with_suffix(".md"), markdown(**saved))
+        for name in entrants(args.only):
+            contestants.result(name)
+            write_json(args.output, saved)
+            write_text(args.output.with_suffix(".md"), markdown(**saved))
     print(markdown(**saved))
     if failed := [name for name, result in contestants.results.items() if result.get("failed")]:
         sys.exit(f"Failed: {'; '.join(failed)}")

@@ -77,7 +77,7 @@ def test_transformers_and_peft_run(bench, tmp_path, tiny_blip, tiny_smolvlm):
 
     rows = "latency", "float32", "receipts", "adapters", "blip-one"
     results = bench(*rows, failing=["job.py", "LavisBlip"], blip=blip, smolvlm=smolvlm)
-    assert len(results["transformers"]["trials"]) == 3
+    assert len(results["transformers"]["trials"]) == 4
     assert results["transformers"]["timings"]["latency"]["setting"].endswith("batch 1")
     assert results["transformers, float32"]["timings"]["five"]["setting"].startswith("float32")
     assert len(results["transformers, tiles"]["timings"]["receipts"]["answers"]) == 5
