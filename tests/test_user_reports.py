@@ -84,9 +84,8 @@ def test_blip_91_lavis_76_and_537_plain_strings_without_ids_train_on_one_cpu(
     data = write_rows(
         "d.json", [{"image": image, "question": "Is it?", "answer": "yes"} for image in images[:8]]
     )
-    metrics = hybridprompt.json(
-        "train", data, "-o", tmp_path / "run", *on_both, "run.max_epoch=2", "run.train_on_held_out=false"
-    )
+    settings = ["run.max_epoch=2", "run.train_on_held_out=false", "datasets.coco_vqa.closed_answers=true"]
+    metrics = hybridprompt.json("train", data, "-o", tmp_path / "run", *on_both, *settings)
     assert (metrics["accuracy"], metrics["steps"]) == (100, 2)
     assert read(tmp_path / "run/best/answers.json") == ["yes"]
     assert hybridprompt.json("evaluate", data, "--model", tmp_path / "run")["accuracy"] == 100
@@ -205,7 +204,9 @@ def test_transformers_16692_and_25694_image_modes_in_one_batch(model, picture, w
 def test_lavis_794_a_long_question_with_special_tokens(model, tcf_run, picture, tmp_path):
     question = "What is [MASK] in [ANS] [SEP]?\nhttps://example.com/a?b=1\n" + "the red square " * 200
     for answerer in (model, load(tcf_run)):
-        assert 0 < sum(scores(answerer.ask(picture, question, top_k=10)).values()) < 1
+        asking = scores(answerer.ask(picture, "What is [MASK] in [ANS] [SEP]?", top_k=10))
+        assert scores(answerer.ask(picture, question, top_k=10)) == asking
+        assert 0 < max(asking.values()) < 1
         with pytest.raises(InputError, match="too long"):  # no part of it asks anything, and none is cut off
             answerer.ask(picture, question.replace("]?", "]"))
     model.explain(picture, question, tmp_path / "page.html")

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
@@ -83,6 +84,8 @@ def test_the_installed_command_reads_lines_and_survives_a_narrow_encoding(monkey
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     lines = "\ufeffIs the dog asleep?\r\n\r\nWhere is the café?\n".encode()
     command = [Path(sys.executable).with_name("hybridprompt"), "prompt", "-"]
+    if not any(distributions(name="lavis-hybridprompt")):
+        pytest.skip("the package is not installed")
     done = subprocess.run(command, input=lines, capture_output=True, check=True)
     first, second = done.stdout.decode().splitlines()
     assert first == "the dog is asleep : [ANS]"
