@@ -14,7 +14,7 @@ from torch import Tensor
 from lavis_hybridprompt.answering import verification
 from lavis_hybridprompt.answering.batch import Batch, Picture
 from lavis_hybridprompt.answering.ensemble import FALLBACK, PRETRAINED, PROBE, Ensemble
-from lavis_hybridprompt.answering.mix import OUTSIDE
+from lavis_hybridprompt.answering.mix import OUTSIDE, Mix
 from lavis_hybridprompt.answering.pools import Pool
 from lavis_hybridprompt.answering.pretrained import States
 from lavis_hybridprompt.errors import InputError
@@ -182,7 +182,8 @@ def _template_view(
 def _template_left_out(model: Ensemble, gate: Tensor) -> Iterator[None]:
     """The template reaches an answer through the two heads, and through the decoder's gate."""
     mix, opening = model.mix, gate.clone()
-    model.mix = mix.without(["amc", "afv"])
+    # Alone, the decoder may have a weight near 0, which only the heads made up for.
+    model.mix = mix.without(["amc", "afv"]) if len(model.experts) > 1 else Mix({"decoder": 1.0})
     gate.zero_()
     try:
         yield

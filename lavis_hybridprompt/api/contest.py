@@ -65,7 +65,8 @@ def hold_contest(
         pinned(recipe.model)
 
     rows, scores, records = [], {}, files["test"]
-    for entry in contenders:
+    # Only building one of LAVIS's models shows whether its name and file fit, so those go first.
+    for entry in sorted(contenders, key=lambda entry: entry.model["arch"] != "lavis"):
         logger.info("== %s", entry.name)
         recipe = recipes[entry.name]
         row, answers = _Entry(recipe, prepared[_data_key(recipe)]).run(entry, output / "runs" / entry.name)
@@ -74,6 +75,7 @@ def hold_contest(
         report = with_lavis_accuracy(scored.report, records, answers)
         rows.append({"model": entry.name, **report, **row, "difference": None, "difference_interval": None})
         scores[entry.name] = scored.scores
+    rows.sort(key=lambda row: list(recipes).index(row["model"]))
     images = [record.image for record in records]
     for row in rows:
         if row["model"] != reference:
@@ -104,7 +106,7 @@ class _Entry(CommandTask):
         self._model: Ensemble | None = None
 
     def run(self, entry: Contender, folder: Path) -> tuple[Row, list[str]]:
-        row = self._train(entry.rates, folder) if entry.trained else {"train_seconds": 0.0}
+        row: Row = self._train(entry.rates, folder) if entry.trained else {"train_seconds": 0.0}
         model = (
             (self._best(Path(row["folder"])) if entry.trained else self._untrained()).to(self._device).eval()
         )

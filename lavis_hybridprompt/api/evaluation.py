@@ -88,7 +88,7 @@ def evaluate_answers(
         pairs = zip(answers, confidences, strict=True)
         answers = [answer if reaches(confidence, min_score) else None for answer, confidence in pairs]
     scored = score(records, answers, metric, on_blip=on_blip)
-    result = scored.report | _calibration(answers, confidences, scored.scores)
+    result: dict[str, Any] = scored.report | _calibration(answers, confidences, scored.scores)
     if min_score is not None and "coverage" not in result:
         result |= {"coverage": 100.0, "accuracy_answered": result["accuracy"]}
     if report is None:

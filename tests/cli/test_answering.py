@@ -230,8 +230,7 @@ def correct(sheet, answers):
 @pytest.mark.parametrize("name", ["sheet.csv", "sheet.xlsx", "sheet.json"])
 def test_a_folders_corrected_sheet_updates_the_model(hybridprompt, on_blip, squares, tmp_path, name):
     first, second, sheet = tmp_path / "first", tmp_path / "second", tmp_path / "sheets" / name
-    closed = "datasets.coco_vqa.closed_answers=true"  # tiny random weights write nonsense
-    hybridprompt("train", squares / "train.json", "-o", first, *on_blip, "model.experts=[probe]", closed)
+    hybridprompt("train", squares / "train.json", "-o", first, *on_blip, "model.experts=[probe]")
     photos = shutil.copytree(
         squares / "images", tmp_path / "new/day 1", ignore=shutil.ignore_patterns("train_*")
     )

@@ -69,7 +69,7 @@ def test_train_says_where_a_guess_would_do_as_well(hybridprompt, on_blip, square
         [row | {"answer": "yes"} for row in read(squares / name)] for name in ("train.json", "val.json")
     )
     data = [write_rows("t.json", train), "--val", write_rows("v.json", [*val[1:], val[0] | {"answer": "no"}])]
-    quick = ["--images", squares, "--recipe", "projects/quick.yaml", *on_blip, CLOSED]
+    quick = ["--images", squares, "--recipe", "projects/quick.yaml", *on_blip]
     said = hybridprompt("train", *data, *quick, "-o", tmp_path / "run").out
     assert "Recipe: quick" in said
     assert "does not beat always answering 'yes' (91.7)" in said
@@ -102,7 +102,7 @@ def test_the_metric_the_encoding_and_a_recipes_data_settings(hybridprompt, on_bl
 
 def test_ten_answers_get_lavis_accuracy_where_lavis_is(hybridprompt, on_blip, squares, write_rows, tmp_path):
     data = write_rows("rows.json", [row | {"answer": ["yes"] * 10} for row in read(squares / "val.json")])
-    quick = ["--images", squares, *on_blip, "model.experts=[probe]", CLOSED]
+    quick = ["--images", squares, *on_blip, "model.experts=[probe]"]
     metrics = hybridprompt.json("train", data, *quick, "-o", tmp_path / "run")
     assert (metrics["metric"], metrics["accuracy"]) == ("vqa_accuracy", 100)
     assert metrics["lavis_accuracy"] == (100 if find_spec("lavis") else None)
@@ -259,6 +259,15 @@ def test_compare_refuses_before_any_model_trains(hybridprompt, on_both, squares,
     data = [squares / "train.json", "--val", squares / "val.json"]
     assert expected in hybridprompt.refuses("compare", *data, "-o", tmp_path, *on_both, *words)
     assert not any(tmp_path.iterdir())
+
+
+def test_a_name_that_lavis_lacks_is_refused_before_any_model_trains(hybridprompt, on_blip, squares, tmp_path):
+    pytest.importorskip("lavis")
+    weights = on_blip[0].partition("=")[2]
+    data = [squares / "train.json", "--val", squares / "val.json", "-o", tmp_path, *on_blip]
+    message = hybridprompt.refuses("compare", *data, "--models", f"blip_vqa,albef_vqq={weights}")
+    assert "did you mean 'albef_vqa'?" in message
+    assert not (tmp_path / "runs/blip_vqa").exists()
 
 
 def test_ablate(hybridprompt, on_blip, squares, tmp_path):
