@@ -5,21 +5,35 @@ from pathlib import Path
 
 import pytest
 
-from lavis_hybridprompt.config import AdversarialSettings, HybridPromptSettings, TCFSettings
-from lavis_hybridprompt.plugin.baselines import BlipSettings, RegisteredSettings
-from lavis_hybridprompt.training.recipe_settings import DataSettings, RegionFiles, RunSettings, SplitFiles
+from lavis_hybridprompt import config
+from lavis_hybridprompt.training import data_settings
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-MODELS = [HybridPromptSettings, TCFSettings, BlipSettings, RegisteredSettings]
+CONFIGURATION = (ROOT / "docs/configuration.md").read_text()
+SECTIONS = {
+    name: kind
+    for name, kind in (vars(config) | vars(data_settings)).items()
+    if isinstance(kind, type) and issubclass(kind, config.Settings) and kind.model_fields
+}
 
 
-@pytest.mark.parametrize(
-    "settings", [*MODELS, AdversarialSettings, DataSettings, RegionFiles, RunSettings, SplitFiles]
-)
-def test_every_setting_is_documented(settings):
-    quoted = re.findall(r"`([\w.]+)`", (ROOT / "docs/configuration.md").read_text())
-    assert set(settings.model_fields) <= {part for key in quoted for part in key.split(".")}
+@pytest.mark.parametrize("section", SECTIONS)
+def test_every_setting_is_documented(section):
+    quoted = re.findall(r"`([\w.]+)`", CONFIGURATION)
+    assert set(SECTIONS[section].model_fields) <= {part for key in quoted for part in key.split(".")}
+
+
+def test_every_documented_setting_exists():
+    tables = "".join(re.findall(r"^\| Key \|.*\n(?:\|.*\n)+", CONFIGURATION, re.MULTILINE))
+    cells = " ".join(re.findall(r"^\| (`.*?) \|", tables, re.MULTILINE))
+    known = {"checkpoint", *(key for kind in SECTIONS.values() for key in kind.model_fields)}
+    assert len(keys := set(re.findall(r"\w+", cells))) > 60 and keys <= known
+
+
+def test_every_recipe_is_listed():
+    patterns = re.findall(r"^\| `(projects/.*?)`", CONFIGURATION, re.MULTILINE)
+    assert {path for p in patterns for path in ROOT.glob(p)} == set(ROOT.glob("projects/**/*.yaml"))
 
 
 def test_the_method_page_names_real_functions():

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import torch
+from pydantic import TypeAdapter
 from torch import Tensor
 
 from lavis_hybridprompt.answering.ensemble import Ensemble
@@ -12,22 +13,18 @@ from lavis_hybridprompt.config import model_settings
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.models.vocabulary import Vocabulary
 from lavis_hybridprompt.nn.checkpoint import Checkpoint
-from lavis_hybridprompt.prompts.library import SampleLibrary
 from lavis_hybridprompt.store.model_folder import FORMAT, check_format, found_from
 
 _DESCRIPTION = "description"
+_VOCABULARY = TypeAdapter(Vocabulary)
 
 
 def state_of(model: Ensemble) -> dict[str, Tensor]:
     """What training changes, and the settings and answers as the bytes of a JSON text."""
-    vocabulary = model.vocabulary
     description = {
         "format": FORMAT,
         "model": model.settings.model_dump(),
-        "answers": vocabulary.answers,
-        "answer_topics": vocabulary.answer_topics,
-        "samples": vocabulary.library.samples,
-        "closed": vocabulary.closed,
+        "vocabulary": _VOCABULARY.dump_python(model.vocabulary, mode="json"),
     }
     text = torch.frombuffer(bytearray(json.dumps(description).encode()), dtype=torch.uint8).clone()
     return {**model.trained_state(), _DESCRIPTION: text}
@@ -53,10 +50,7 @@ def _describe(state: Mapping[str, Tensor], origin: object) -> tuple[dict[str, ob
     try:
         stored = json.loads(state[_DESCRIPTION].cpu().numpy().tobytes())
         version, settings = stored["format"], dict(stored["model"])
-        library = SampleLibrary({topic: tuple(samples) for topic, samples in stored["samples"].items()})
-        vocabulary = Vocabulary(
-            tuple(stored["answers"]), tuple(stored["answer_topics"]), library, stored["closed"]
-        )
+        vocabulary = _VOCABULARY.validate_python(stored["vocabulary"])
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(
             f"{origin} is not a model folder, or a checkpoint of one of this package's models. "

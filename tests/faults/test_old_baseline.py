@@ -32,7 +32,12 @@ def test_its_model_answers_as_it_did(home):
 
 
 def test_its_stopped_run_ends_as_an_unbroken_one_did(home, caplog):
-    model = [f"model.weights={home}/weights", "model.arch=blip_vqa", "model.precision=float32", "model.dropout=0"]
+    model = [
+        f"model.weights={home}/weights",
+        "model.arch=blip_vqa",
+        "model.precision=float32",
+        "model.dropout=0",
+    ]
     run = ["run.device=cpu", "run.max_epoch=2", "run.batch_size_train=8", "run.init_lr=1e-3"]
     with caplog.at_level("INFO", "lavis_hybridprompt"):
         metrics = train(home / "train.json", home / "baseline", val=home / "val.json", options=[*model, *run])

@@ -19,6 +19,7 @@ from small_models import (
     alone,
     ask,
     assert_same_ranking,
+    batch_of,
     best,
     ensemble_of,
     hybrid_prompt,
@@ -185,6 +186,21 @@ def test_a_registered_model_trains_answers_and_reloads(albef_checkpoint, tmp_pat
     assert best(model, ask(model), ["cat"]) == ["cat"] * 3
     assert model.stock.visual_encoder.pos_embed.equal(frozen)
     assert not model.train().stock.visual_encoder.training
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_registered_model_of_an_earlier_format_opens(albef_checkpoint, tmp_path, version):
+    model = registered(albef_checkpoint, options={"image_size": 32})
+    take_steps(model, 2)
+    save_model(ensemble_of(model), tmp_path)
+    (tmp_path / "config.json").write_text(
+        json.dumps({"format": version, "model": model.settings.model_dump()})
+    )
+    calibration = {"confidence": torch.tensor([1.0, 0.0])} if version == 2 else {}
+    save_file(model.trained_state() | calibration, tmp_path / "model.safetensors")
+    opened = load(tmp_path).model.networks["lavis"]
+    torch.testing.assert_close(opened.state_dict(), model.state_dict(), atol=0, rtol=0)
+    assert load(tmp_path).model.best(batch_of(ask(model))) == best(model, ask(model))
 
 
 def test_a_registered_model_ranks_with_lavis_winner_first(albef_checkpoint):

@@ -204,6 +204,7 @@ def test_the_stock_runner_trains_validates_and_saves_what_loads(arch, task, stoc
 
     loaded = load_model(arch, "base", is_eval=True, checkpoint=str(runner.output_dir / "checkpoint_best.pth"))
     torch.testing.assert_close(loaded.state_dict(), runner.model.state_dict(), atol=0, rtol=0)
+    assert loaded.core.vocabulary == runner.model.core.vocabulary
     samples = {"image": loaded.vis_processor(picture)[None], "text_input": ["What color is the square?"]}
     loaded.save_checkpoint("model")
     answer = load("model").ask(picture, samples["text_input"][0])[0].answer
