@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from lavis_hybridprompt.api.extras import load_plugin
 from lavis_hybridprompt.cli.console import console, show_json
 
 logger = logging.getLogger(__name__)
@@ -31,12 +32,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _through_lavis(args: argparse.Namespace) -> dict[str, Any]:
-    try:
-        from lavis_hybridprompt.plugin.runner import launch
-    except Exception as error:  # its old dependencies fail in many ways once another package upgrades them
-        cause = str(error).strip().partition("\n")[0]
-        logger.warning("LAVIS is installed but does not load, so this run does without it: %s", cause)
+    if lacking := load_plugin():
+        logger.warning("This run does without %s.", " ".join(lacking.split()))
         return _without_lavis(args)
+
+    from lavis_hybridprompt.plugin.runner import launch
+
     return launch(args)
 
 

@@ -154,6 +154,7 @@ class PluginModel(BaseModel):
         sheets, texts, processor = samples["image"], samples["text_input"], self.vis_processor
         texts = [texts] if isinstance(texts, str) else list(texts)
         shape, zoos = tuple(sheets.shape[1:]), ImageProcessor(ZOO_PREPROCESSING).shape
+        picture: Callable[[Tensor], Picture]
         if shape == processor.shape:
             picture = processor.picture
         elif shape == zoos and self.core.settings.arch in ("ensemble", "smolvlm"):

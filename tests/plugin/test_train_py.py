@@ -152,9 +152,10 @@ def test_our_runner_takes_over_from_a_stock_task(stock_runner_on_cpu):
 
 
 def test_a_lavis_that_does_not_load_is_done_without(train_py, monkeypatch):
-    monkeypatch.setitem(sys.modules, "lavis_hybridprompt.plugin.runner", None)
+    monkeypatch.setitem(sys.modules, "lavis_hybridprompt.plugin", None)
+    monkeypatch.setattr(launcher, "load_plugin", launcher.load_plugin.__wrapped__)
     metrics, log = launch(train_py, ROOT / "projects/hybridprompt.yaml", *SHORT)
-    assert "LAVIS is installed but does not load" in log and metrics["steps"] == 2
+    assert "installed but cannot be imported" in log and metrics["steps"] == 2
 
 
 # LAVIS's own runner
