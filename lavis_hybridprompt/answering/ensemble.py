@@ -142,6 +142,9 @@ class Ensemble(nn.Module):
     def encoders(self) -> list[ImageEncoder]:
         return list(dict.fromkeys(reader.vision for reader in self.readers.values()))
 
+    def experts_in(self, mix: Mix) -> list[str]:
+        return [name for name, terms in self.experts.items() if any(map(mix.weights.get, terms))]
+
     def start_mix(self, experts: Sequence[str] | None = None) -> Mix:
         """The mix of these experts, by default all, before any fit."""
         chosen = self.experts if experts is None else experts

@@ -9,8 +9,7 @@ import random
 import time
 from collections.abc import Sequence
 
-from lavis_hybridprompt.answering.ensemble import PROBE
-from lavis_hybridprompt.answering.mix import Answer, Mix
+from lavis_hybridprompt.answering.mix import Answer
 from lavis_hybridprompt.data.answers import collect_answers
 from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.data.splits import take_shots
@@ -19,23 +18,29 @@ from lavis_hybridprompt.models.smolvlm import SmolVLM
 from lavis_hybridprompt.store.model_folder import StoredModel, save_model
 from lavis_hybridprompt.store.run_folder import Entry
 from lavis_hybridprompt.training import results
-from lavis_hybridprompt.training.data import FEWEST_TO_FIT
 from lavis_hybridprompt.training.frozen_experts import FrozenExperts, choose_tiles
 from lavis_hybridprompt.training.job import Job
 from lavis_hybridprompt.training.processes import from_main, is_main, world_size
 from lavis_hybridprompt.training.schedule import Epoch, fixed_epochs, steps_for, stoppable_epochs
+from lavis_hybridprompt.training.selection import Selection
 from lavis_hybridprompt.training.steps import Steps
-from lavis_hybridprompt.training.validation import best_answers, fit_mix, held_out_loss
+from lavis_hybridprompt.training.validation import best_answers
 
 logger = logging.getLogger(__name__)
 
-_MOST_TO_FIT = 2000
 _ROWS_KEPT = 4096
-_LEAST_PROGRESS = 0.02
-"""A network trains on while an epoch lowers its held-out loss by this share."""
-_BEHIND, _HOPELESS = 1.15, 3.0
-"""Multiples of the best network's held-out loss. The second is clear even on a handful of questions."""
 _CLOSING_PEAK = 0.5
+_ONLY_IN_LOG = {
+    "event",
+    "step",
+    "epoch",
+    "predictions",
+    "experts",
+    "training",
+    "losses",
+    "expected_accuracy",
+    "mix",
+}
 
 
 class Trainer:
@@ -46,14 +51,10 @@ class Trainer:
         self.train_rows, calibration = data.set_aside_calibration(job.recipe.data.calibration_share, run.seed)
         if calibration:
             logger.info("%d training questions are set aside to fit the mix.", len(calibration))
-        self.fit_rows = calibration or self.val[:_MOST_TO_FIT]
-        self.trusted = bool(calibration) or len(self.val) >= FEWEST_TO_FIT
+        self.selection = Selection(job, calibration)
         self.held_out = [*data.learnt_last(job.recipe), *(calibration if run.train_on_held_out else ())]
 
-        unbounded = not (run.max_epoch or run.max_steps or run.adversarial.epochs)
-        wanted = self.model.settings.stops_early if run.early_stopping is None else run.early_stopping
-        self.stops_early = wanted and unbounded and self.trusted
-        plan = stoppable_epochs if self.stops_early else fixed_epochs
+        plan = stoppable_epochs if self.selection.stops_early else fixed_epochs
         # Without a network, fitting the probe is the one step.
         only_fit = [Epoch(1, range(1), range(1), 1)]
         self.epochs = plan(run, len(self.train_rows), world_size()) if self.model.networks else only_fit
@@ -66,8 +67,6 @@ class Trainer:
         self.frozen = FrozenExperts(job, self.model.pretrained) if self.model.pretrained else None
         self.history: dict[int, Entry] = {}
         """Validations by step; step 0 is the untrained model."""
-        # An update on too few rows to fit by keeps the checkpoint's mix, if that has a trained expert.
-        self._inherited = self.model.mix if job.recipe.checkpoint and self._in_mix(self.model.mix) else None
 
     def train(self) -> Entry:
         """Train, or go on from the last save, and return the metrics. `best/` is then the model to use."""
@@ -80,12 +79,12 @@ class Trainer:
         if not self.steps.step:
             self._fit_frozen(self.train_rows)
 
-        networks = [name for name in self.model.networks if name in self._experts(None)]
+        networks = [name for name in self.model.networks if name in self.selection.experts({})]
         last = self.epochs[0]
         if networks:
             length = (
                 f"up to {len(self.epochs)}"
-                if self.stops_early
+                if self.selection.stops_early
                 else f"{self.epochs[-1].steps.stop} steps in {len(self.epochs)}"
             )
             logger.info("Training for %s epochs on %s.", length, self.job.device)
@@ -127,66 +126,21 @@ class Trainer:
             self.steps.save()
 
     def _end_epoch(self, epoch: Epoch, networks: Sequence[str]) -> None:
-        due = self.stops_early or epoch is self.epochs[-1] or epoch.number % self.run.validate_every == 0
-        answers, details = self._validate(networks) if due else ([], {})
+        due = (
+            self.selection.stops_early
+            or epoch is self.epochs[-1]
+            or epoch.number % self.run.validate_every == 0
+        )
+        previous = self.history[max(self.history)]
+        answers, details = self.selection.validate(networks, previous) if due else ([], {})
         if not due:
-            self.model.mix = self._latest_mix()
+            self.model.mix = self.selection.mix(previous)
         if is_main():
             save_model(self.model, self.folder.last)
             if self.run.keep_snapshots:
                 self.folder.save_snapshot(self.model, epoch.number, self.run.keep_snapshots)
         if due:
             self._record(epoch.steps.stop, epoch.number, answers, details)
-
-    def _validate(self, networks: Sequence[str]) -> tuple[list[Answer], Entry]:
-        """Fit the mix, answer val, and decide which networks train on."""
-        job, model, previous = self.job, self.model, self.history[max(self.history)]
-        losses, experts = dict(previous.get("losses", {})), self._experts(previous)
-        if self.stops_early or len(model.networks) > 1:
-            losses |= {name: held_out_loss(job, model.networks[name], self.fit_rows) for name in networks}
-        rivals = {name: loss for name, loss in losses.items() if name in experts}
-        lowest = min(rivals.values(), default=0.0)
-        before = previous.get("losses", {})
-        stalled = {
-            n
-            for n in rivals
-            if self.stops_early and n in before and losses[n] > (1 - _LEAST_PROGRESS) * before[n]
-        }
-        experts = [name for name in experts if rivals.get(name, 0) <= _HOPELESS * lowest]
-
-        details: Entry = {"losses": losses}
-        if self.trusted:
-            leader = min(rivals, key=rivals.__getitem__) if rivals else next(iter(model.networks), PROBE)
-            fit = fit_mix(job, self.fit_rows, experts, [leader])
-            model.mix, details["expected_accuracy"] = fit.mix, fit.expected_accuracy
-            useless = (name for name in rivals if name not in fit.kept)
-            given_up = {name for name in useless if name in stalled or rivals[name] > _BEHIND * lowest}
-            experts = [name for name in experts if name not in given_up]
-            answers = fit.answers if self.fit_rows[0] is self.val[0] else []
-        else:
-            model.mix, answers = self._inherited or model.start_mix(experts), []
-        answers = answers + best_answers(job, self.val[len(answers) :])
-        training = [name for name in networks if name in experts and name not in stalled]
-        mix = {"weights": model.mix.weights, "bias": model.mix.bias, "slope": model.mix.slope}
-        return answers, details | {
-            "experts": experts,
-            "kept": self._in_mix(model.mix),
-            "training": training,
-            "mix": mix,
-        }
-
-    def _experts(self, entry: Entry | None) -> list[str]:
-        """Those that had not been given up by that validation."""
-        if self._inherited and not self.trusted:
-            return self._in_mix(self._inherited)
-        return (entry or {}).get("experts", list(self.model.experts))
-
-    def _in_mix(self, mix: Mix) -> list[str]:
-        return [name for name, terms in self.model.experts.items() if any(map(mix.weights.get, terms))]
-
-    def _latest_mix(self) -> Mix:
-        entry = self.history[max(self.history)]
-        return Mix(**entry["mix"]) if "mix" in entry else self._inherited or self.model.start_mix()
 
     def _record(self, step: int, epoch: int, answers: Sequence[Answer], details: Entry) -> None:
         report = results.scored(self.job, "val", answers, f"epoch {epoch}")
@@ -205,13 +159,16 @@ class Trainer:
 
     def _best(self) -> Entry:
         trained = [entry for step, entry in self.history.items() if step]
-        return max(trained, key=lambda entry: entry["expected_accuracy" if self.stops_early else "accuracy"])
+        return max(
+            trained,
+            key=lambda entry: entry["expected_accuracy" if self.selection.stops_early else "accuracy"],
+        )
 
     def _finish(self, last: Epoch) -> Entry:
         before, best = self.history[0], self._best()
         start = self.job.recipe.checkpoint
         # A handful of rows must not throw an update's new answers away.
-        may_stand = self.trusted if start else self.model.answers_untrained
+        may_stand = self.selection.trusted if start else self.model.answers_untrained
         learnt = [*self.train_rows, *self.held_out]
         if may_stand and before["accuracy"] > best["accuracy"]:
             logger.warning("Training did not help here, so best/ is the model as it was before training.")
@@ -221,7 +178,7 @@ class Trainer:
                 save_model(untrained, self.folder.best)
         elif self.held_out:
             self._learn_held_out(last, best)
-        if not self.trusted:
+        if not self.selection.trusted:
             logger.warning("%d validation questions are too few to fit by, or to rely on.", len(self.val))
         if is_main():
             rows = take_shots(learnt, min(len(learnt), _ROWS_KEPT), self.run.seed)
@@ -229,19 +186,8 @@ class Trainer:
         page = from_main(
             lambda: results.write_page(self.job, "best" if best["step"] else "before", self.train_rows)
         )
-        own = (
-            "event",
-            "step",
-            "epoch",
-            "predictions",
-            "experts",
-            "training",
-            "losses",
-            "expected_accuracy",
-            "mix",
-        )
         return {
-            **{key: value for key, value in best.items() if key not in own},
+            **{key: value for key, value in best.items() if key not in _ONLY_IN_LOG},
             **(page or {}),
             "interval_before": before["interval"],
             "accuracy_before": before["accuracy"],
@@ -263,10 +209,10 @@ class Trainer:
         if self.steps.step == start:
             tensors = from_main(lambda: StoredModel.open(self.folder.best).tensors())
             self.model.load_trained_state(tensors, self.folder.best)
-        if self.steps.step < steps.stop:
-            networks = [name for name in self.model.networks if name in self._in_mix(self.model.mix)]
+        networks = [name for name in self.model.networks if name in self.model.experts_in(self.model.mix)]
+        if networks and self.steps.step < steps.stop:
             closing = Epoch(last.number + 1, steps, steps, 1, last.adversarial, passes, _CLOSING_PEAK)
-            self._train_epoch(closing, rows, networks)
+            self.steps.finish_epoch(closing, rows, networks)
         self._fit_frozen(self.train_rows, self.held_out)
         if is_main():
             save_model(self.model, self.folder.best)
