@@ -84,7 +84,7 @@ def test_blip_91_lavis_76_and_537_plain_strings_without_ids_train_on_one_cpu(
     data = write_rows(
         "d.json", [{"image": image, "question": "Is it?", "answer": "yes"} for image in images[:8]]
     )
-    settings = ["run.max_epoch=2", "run.train_on_held_out=false"]
+    settings = ["run.max_epoch=2", "run.train_on_held_out=false", "datasets.coco_vqa.closed_answers=true"]
     metrics = hybridprompt.json("train", data, "-o", tmp_path / "run", *on_both, *settings)
     assert (metrics["accuracy"], metrics["steps"]) == (100, 2)
     assert read(tmp_path / "run/best/answers.json") == ["yes"]

@@ -56,7 +56,7 @@ def hold_contest(
         for entry in contenders
     }
     reference = "blip_vqa" if "blip_vqa" in recipes else contenders[0].name
-    files, metric = read_splits(splits, recipes[reference].data), recipes[reference].run.metric
+    files, metric = read_splits(splits, recipes[reference].datasets), recipes[reference].run.metric
     prepared: dict[str, TrainingData] = {}
     for recipe in recipes.values():
         require_plugin_for(recipe.model.arch)

@@ -45,7 +45,7 @@ def train(
     if settings.run.evaluate:
         raise InputError("run.evaluate is for train.py. To score a model, use `hybridprompt evaluate`.")
     require_plugin_for(settings.model.arch)
-    return run_recipe(settings, read_splits(splits, settings.data), Path(output), task=CommandTask())
+    return run_recipe(settings, read_splits(splits, settings.datasets), Path(output), task=CommandTask())
 
 
 def argument_layer(

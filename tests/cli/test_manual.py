@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from lavis_hybridprompt.backbones.images import Preprocessing
 from lavis_hybridprompt.data import sample
 from lavis_hybridprompt.training.recipe import Recipe
 
@@ -47,12 +48,19 @@ def follow(hybridprompt, train_py, tiny_defaults, squares, picture, tmp_path, mo
             monkeypatch.setattr("lavis_hybridprompt.server.listening.server_for", lambda app: idle)
             assert "Serving at" in hybridprompt("serve", *words, "--port", 0).err
 
+    def shrink_the_zoos_images():
+        from lavis_hybridprompt.plugin.processors import ImageProcessor
+
+        monkeypatch.setattr(ImageProcessor, "from_config", lambda cfg: ImageProcessor(Preprocessing(32)))
+
     def follow(page):
         names = {}
         for language, code in re.findall(r"```(sh|python)\n(.*?)```", (DOCS / page).read_text(), re.DOTALL):
             if language == "python":
-                if re.search(r"^(from|import) lavis\b", code, re.MULTILINE) and not find_spec("lavis"):
-                    continue
+                if re.search(r"^(from|import) lavis\b", code, re.MULTILINE):
+                    if not find_spec("lavis"):
+                        continue
+                    shrink_the_zoos_images()
                 exec(code, names)
                 continue
             for words in filter(None, map(shlex.split, code.splitlines())):

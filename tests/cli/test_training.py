@@ -134,6 +134,7 @@ def test_own_topics_and_a_recipes_settings(hybridprompt, on_blip, squares, tmp_p
         (["val.json"], "not of the form key=value"),
         (["run.evaluate=true"], "hybridprompt evaluate"),
         (["datasets.coco_vqa.columns.answer=label"], "no 'label' column"),
+        (["datasets.gqa.shots=3"], "is for train.py"),
         (["--shots", 0], "shots"),
         (["--shots", 999], "999 shots"),
         (["--seed", -1], "seed"),
@@ -305,8 +306,7 @@ def vqa_rad(request, real_data, tmp_path):
 def test_vqa_rad_becomes_a_model_a_comparison_and_a_page(hybridprompt, on_both, real_data, vqa_rad, tmp_path):
     images, (train, val) = real_data / "vqa_rad/images", vqa_rad
     data = [train, "--val", val, "--images", images, "--shots", 16, *on_both, "run.init_lr=1e-3"]
-    assert "--column image=NAME" in hybridprompt.refuses("train", *data, "-o", tmp_path / "run")
-    data += ["--column", "image=image_name", "--column", "question_id=qid"]
+    data += ["--column", "question_id=qid"]
     topics = ["--topics", "configs/topics_radiology.yaml"]
     metrics = hybridprompt.json("train", *data, *topics, "-o", tmp_path / "run")
     assert metrics["by_type"].keys() == {"CLOSED", "OPEN"}
