@@ -1,4 +1,4 @@
-"""The few-shot study of docs/accuracy.md: two real data sets, two sizes, three seeds.
+"""The study of docs/accuracy.md: the default beside fine-tuned peers, on little data of four kinds.
 
 Each result is kept in the output folder, so the same command goes on where it stopped.
 """
@@ -6,125 +6,130 @@ Each result is kept in the output folder, so the same command goes on where it s
 import argparse
 import json
 import logging
+import random
 import shutil
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import product
 from pathlib import Path
-from statistics import median
 from typing import Any
 
-import numpy as np
-from lavis_hybridprompt.models.model import AnswerModel
-from lavis_hybridprompt.store.answering import answer_records, best_answers
-from lavis_hybridprompt.store.features import ImageLoader
-
 import lavis_hybridprompt as hp
-from lavis_hybridprompt.config import HybridPromptSettings
 from lavis_hybridprompt.data.questions import read_records
+from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.files import write_json
-from lavis_hybridprompt.metrics import score
+from lavis_hybridprompt.metrics import calibration_error, score
 from lavis_hybridprompt.metrics.intervals import paired_difference
-from lavis_hybridprompt.models.hybrid_prompt import HybridPrompt
 from lavis_hybridprompt.reports.tables import interval_text, markdown_table, points_text
-from lavis_hybridprompt.store.feature_cache import DEFAULT_GB
 
-SETS = {
-    "daquar": ("daquar/train.json", "daquar/val.json"),
-    "vqa_rad": ("vqa_rad/by_image_train.json", "vqa_rad/by_image_val.json"),
+SIZES = {
+    "daquar": (1024, 600, 1385),
+    "wbcatt": (512, 350, 490),
+    "rsivqa": (512, 300, 400),
+    "sroie": (256, 150, 250),
 }
-SHOTS, SEEDS = (256, 1024), (1, 2, 3)
-MODELS = ("default", "quick", "blip_vqa", "untrained")
-BASELINE_RATES = {"daquar": (3e-5, 1e-4), "vqa_rad": (1e-4, 2e-4)}
+"""Questions to train on, further ones on which the peers choose their rate and length, and those scored."""
+PEER_RATES = {"blip_vqa": (3e-5, 1e-4, 2e-4), "smolvlm": (2e-4, 4e-4, 8e-4)}
+MODELS = ("default", "quick", "untrained", *PEER_RATES)
 Result = dict[str, Any]
 
 
+def drawn(path: Path, seed: int) -> list[Record]:
+    """The file's rows, image by image in a seeded order."""
+    by_image = defaultdict(list)
+    for record in read_records(path):
+        by_image[record.image].append(record)
+    images = sorted(by_image)
+    random.Random(seed).shuffle(images)
+    return [record for image in images for record in by_image[image]]
+
+
+def as_rows(records: Sequence[Record]) -> list[dict[str, Any]]:
+    return [
+        {"question_id": r.question_id, "image": r.image, "question": r.question, "answer": list(r.answers)}
+        for r in records
+    ]
+
+
 class Study:
-    def __init__(self, data: Path, output: Path, name: str, shots: int) -> None:
-        self._train_file, self.rows = data / SETS[name][0], read_records(data / SETS[name][1])
-        self._output, self._name, self._shots = output, name, shots
+    def __init__(self, data: Path, output: Path, name: str, draw: int, rates: Sequence[float]) -> None:
+        training, choosing, scored = SIZES[name]
+        rows = drawn(data / name / "train.json", draw)
+        self._train, used = rows[:training], {record.image for record in rows[:training]}
+        self._choose_on = [record for record in rows if record.image not in used][:choosing]
+        self.rows = drawn(data / name / "val.json", 1)[:scored]
+        self._everyday = read_records(data / "vqav2" / "val.json")
+        self._folder, self._rates = output / f"{name}_{draw}", rates
 
-    def result(self, model: str, seed: int) -> Result:
-        if model == "blip_vqa":  # its rate is chosen with the first seed, on held-out training images
-            rates = BASELINE_RATES[self._name]
-            rate = max(rates, key=lambda rate: self._kept(model, SEEDS[0], rate)["selection_accuracy"])
-            return self._kept(model, seed, rate)
-        return self._kept(model, seed)
-
-    def _kept(self, model: str, seed: int, rate: float | None = None) -> Result:
-        file = self._folder(f"{model}_{rate:g}" if rate else model, seed) / "result.json"
+    def result(self, model: str) -> Result:
+        file = self._folder / f"{model}.json"
         if not file.exists():
-            write_json(file, self._untrained(seed) if model == "untrained" else self._run(model, seed, rate))
+            write_json(file, self._measure(model))
         return json.loads(file.read_text())
 
-    def _folder(self, model: str, seed: int) -> Path:
-        return self._output / f"{self._name}_{self._shots}_seed{seed}" / model
+    def _measure(self, model: str) -> Result:
+        run, metrics = (None, {}) if model == "untrained" else self._trained(model)
+        answerer = hp.load(run)
+        answers, chances = zip(*answerer.answer_all(self.rows), strict=True)
+        result = {"answers": answers, "chances": chances, "metrics": metrics}
+        if model in ("default", "untrained"):
+            everyday = [answer for answer, _ in answerer.answer_all(self._everyday)]
+            result["everyday"] = score(self._everyday, everyday).report["accuracy"]
+        if model == "blip_vqa":
+            shutil.rmtree(self._folder / model)  # gigabytes
+        return result
 
-    def _run(self, model: str, seed: int, rate: float | None) -> Result:
-        run = self._folder(f"{model}_{rate:g}" if rate else model, seed) / "run"
-        baseline = ["model.arch=blip_vqa", f"run.init_lr={rate}", "run.validate_every=99"]
-        metrics = hp.train(
-            self._train_file,
-            run,
-            shots=self._shots,
-            seed=seed,
-            recipe="projects/quick.yaml" if model == "quick" else None,
-            options=baseline if rate else [],
-        )
-        result = self._answers(hp.load(run).model, with_chances=(model, seed) == ("default", SEEDS[0]))
-        if rate:
-            shutil.rmtree(run)  # gigabytes
-        return {
-            **result,
-            "selection_accuracy": metrics["accuracy"],
-            "train_seconds": metrics["train_seconds"],
-        }
-
-    def _answers(self, core: AnswerModel, *, with_chances: bool = False) -> Result:
-        images = ImageLoader(core, None, DEFAULT_GB)
-        if not with_chances:
-            return {"answers": best_answers(core, images, self.rows)}
-        ranked = dict(answer_records(core, images, self.rows, core.rank))
-        answers, chances = zip(*(ranked[place][0] for place in range(len(self.rows))), strict=True)
-        return {"answers": answers, "chances": chances}
-
-    def _untrained(self, seed: int) -> Result:
-        self.result("quick", seed)
-        vocabulary = hp.load(self._folder("quick", seed) / "run").model.vocabulary
-        return self._answers(HybridPrompt(HybridPromptSettings(template=False), vocabulary).eval())
-
-
-def calibration_error(chances: Sequence[float], right: Sequence[float]) -> float:
-    """The expected calibration error of the best answers, in ten bins of equal width."""
-    bins = np.minimum(9, (10 * np.array(chances)).astype(int))
-    return float(np.abs(np.bincount(bins, np.subtract(chances, right))).sum() / len(bins))
+    def _trained(self, model: str) -> tuple[Path, Result]:
+        """Ours holds out images of its own. A peer trains on them all, and gets further rows to choose by."""
+        runs = {}
+        for rate in (self._rates or PEER_RATES[model]) if model in PEER_RATES else [None]:
+            run = self._folder / model / (f"lr_{rate:g}" if rate else "run")
+            peer = {
+                "val": as_rows(self._choose_on),
+                "options": [f"model.arch={model}", f"run.init_lr={rate}"],
+            }
+            ours = {"recipe": "projects/quick.yaml" if model == "quick" else None}
+            runs[run] = {**hp.train(as_rows(self._train), run, **(peer if rate else ours)), "rate": rate}
+            (run / "resume.safetensors").unlink(missing_ok=True)
+        return max(runs.items(), key=lambda pair: pair[1]["accuracy"])
 
 
 def table(study: Study, models: Sequence[str]) -> str:
-    results = {model: [study.result(model, seed) for seed in SEEDS] for model in models}
-    scores = {m: np.array([score(study.rows, r["answers"]).scores for r in results[m]]) for m in models}
+    results = {model: study.result(model) for model in models}
+    scores = {model: score(study.rows, result["answers"]).scores for model, result in results.items()}
+    peer = max((model for model in models if model in PEER_RATES), key=lambda m: sum(scores[m]), default=None)
     rows = []
-    for model, own in scores.items():
-        difference = ""
-        if "blip_vqa" in scores and model != "blip_vqa":
-            means = own.mean(0).tolist(), scores["blip_vqa"].mean(0).tolist()
-            mean, interval = paired_difference(*means, [row.image for row in study.rows])
+    for model, result in results.items():
+        difference, metrics = "", result["metrics"]
+        if peer and model not in PEER_RATES:
+            mean, interval = paired_difference(scores[model], scores[peer], [r.image for r in study.rows])
             difference = f"{points_text(mean, signed=True)} ({interval_text(interval, signed=True)})"
-        runs = zip(results[model], own, strict=True)
-        errors = [calibration_error(run["chances"], right) for run, right in runs if "chances" in run]
-        seconds = median(run.get("train_seconds", 0) for run in results[model])
-        accuracies = ", ".join(f"{100 * accuracy:.1f}" for accuracy in own.mean(1))
-        ece = ", ".join(f"{error:.3f}" for error in errors)
-        rows.append([model, f"{100 * own.mean():.1f}", accuracies, difference, f"{seconds:.0f} s", ece])
-    return markdown_table(["Model", "Exact match", "By seed", "Against blip_vqa", "Training", "ECE"], rows)
+        rows.append(
+            [
+                model,
+                points_text(100 * sum(scores[model]) / len(study.rows)),
+                difference,
+                f"{calibration_error(result['chances'], scores[model]):.3f}",
+                points_text(result["everyday"]) if "everyday" in result else "",
+                f"rate {metrics['rate']:g}" if metrics.get("rate") else ", ".join(metrics.get("kept", ())),
+                str(metrics.get("best_epoch", "")),
+            ]
+        )
+    header = ["Model", "Exact match", "Against the better peer", "ECE", "VQA v2", "Chosen", "Epoch"]
+    return markdown_table(header, rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help=f"the folder that holds {SETS['daquar'][0]} and the others")
-    parser.add_argument("-o", "--output", type=Path, default=Path("output/accuracy"))
+    parser.add_argument("data", type=Path, help=f"a folder with {', '.join(SIZES)} and vqav2")
+    parser.add_argument("--output", type=Path, default=Path("output/accuracy"))
+    parser.add_argument("--sets", nargs="+", choices=SIZES, default=list(SIZES))
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--draws", nargs="+", type=int, default=[17, 18], help="seeds of the training rows")
+    parser.add_argument("--rates", nargs="+", type=float, default=(), help="in place of each peer's three")
     args = parser.parse_args()
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
-    for shots, name in product(SHOTS, SETS):
-        print(f"{name}, {shots:,} questions\n", flush=True)
-        print(table(Study(args.data, args.output, name, shots), args.models), end="\n\n", flush=True)
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
+    logging.getLogger("lavis_hybridprompt").setLevel(logging.INFO)
+    for draw in args.draws:
+        for name in args.sets:
+            study = Study(args.data.absolute(), args.output, name, draw, args.rates)
+            print(f"\n{name}, draw {draw}\n\n{table(study, args.models)}", flush=True)
