@@ -23,6 +23,12 @@ def test_it_holds_new_images_of_its_own_kind_only(count):
     assert len(domain.images) < 2000
 
 
+def test_near_twins_among_the_training_images_do_not_narrow_it():
+    images = images_of(0, 40)
+    domain = Domain.fit(torch.cat([images, images + 0.02 * images_of(2, 40, seed=2)]), [])
+    assert share_held(domain, images_of(0, 200, seed=1)) > 0.95
+
+
 def test_a_question_that_training_repeats_is_familiar_on_any_image():
     domain = Domain.fit(images_of(0, 20), ["What is the total?", "Who is this?", "What is the total?"])
     questions = ["what is  the TOTAL", "Who is this?", "What is the date?"]

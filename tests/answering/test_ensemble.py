@@ -211,7 +211,7 @@ def test_a_question_that_blip_cannot_read_is_left_to_smolvlm(model, text):
     assert answers_of(model.rank(batch, 3, candidates))[1] == answers_of(smolvlms)[1]
 
 
-@pytest.mark.parametrize("familiar", [True])
+@pytest.mark.parametrize("familiar", [True, False])
 @pytest.mark.parametrize("as_choices", [True, False])
 def test_answers_that_blip_cannot_write_are_left_to_smolvlm(model, familiar, as_choices):
     batch = random_batch(choices=[(CAT, DOG)] * 3 * as_choices)

@@ -36,7 +36,7 @@ def test_one_untrained_decoders_scores_are_its_probabilities():
 
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(
-    rows=st.lists(st.lists(st.floats(-90, 0), min_size=1, max_size=12), min_size=1, max_size=3),
+    rows=st.lists(st.lists(st.floats(-900, 0), min_size=1, max_size=12), min_size=1, max_size=3),
     kind=st.sampled_from(["open", "own list", "given"]),
     mix=st.builds(
         Mix, st.fixed_dictionaries({"decoder": st.floats(0, 50)}), st.floats(-9, 50), st.floats(-2, 5)
@@ -99,6 +99,13 @@ def test_a_fit_on_a_few_hundred_questions_is_calibrated_on_others(kind):
 def test_a_misleading_term_gets_no_weight_rather_than_a_negative_one():
     fitted, _ = START.fitted(*drawn_from(Mix({"decoder": 1.0, "head": -1.0}), 300))
     assert 0 <= fitted.weights["head"] < 0.01
+
+
+def test_a_term_that_starts_with_no_weight_can_gain_some():
+    fitted, _ = Mix({"decoder": 1.0, "head": 0.0}).fitted(
+        *drawn_from(Mix({"decoder": 1.0, "head": 1.0}), 300)
+    )
+    assert fitted.weights["head"] > 0.5
 
 
 def test_the_loss_shows_which_term_helps():

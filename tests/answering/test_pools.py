@@ -101,6 +101,18 @@ def test_a_training_answer_comes_back_once_in_the_users_spelling():
         assert len({answer.lower() for answer in pool.answers}) == len(pool.answers)
 
 
+@settings(derandomize=True, deadline=None, max_examples=30)
+@given(seed=st.integers(0, 999), wanted=st.integers(2, 12))
+def test_the_competing_answers_and_their_scores_do_not_depend_on_how_many_are_wanted(seed, wanted):
+    """The second decoder has several spellings of each answer, as SmolVLM has."""
+    terms = {"one": decoder(seed), "two": decoder(seed + 1, "abcABC")}
+    for few, many in zip(panel_of(terms).open(1), panel_of(terms).open(wanted), strict=True):
+        assert len(many.answers) >= wanted
+        assert many.answers[: many.size] == few.answers
+        for name in terms:
+            assert list(many.scores[name][: many.size]) == pytest.approx(list(few.scores[name]))
+
+
 def test_each_question_has_its_own_choices():
     terms, choices = {"one": decoder(0), "head": head(0)}, [("ab", "c"), ("b", "ab", "cc")]
     for row, pool in enumerate(panel_of(terms).given(choices)):

@@ -36,6 +36,6 @@ def test_both_experts_give_training_answers_as_spelt_and_others_too(model, circl
 
 
 def test_choices_are_read_even_where_only_smolvlm_can_write_them(model, circle):
-    choices = [("green", "crimson", "cyan"), ("green \U0001f7e2", "red \U0001f534")]
+    choices = [("green", "Red", "cyan"), ("green \U0001f7e2", "red \U0001f534")]
     assert not model.pretrained.backbone.tokenizer.can_write(choices[1][1])
-    assert model.best(Batch([circle], [0, 0], [COLOR] * 2, choices)) == ["crimson", choices[1][1]]
+    assert model.best(Batch([circle], [0, 0], [COLOR] * 2, choices)) == ["Red", choices[1][1]]

@@ -51,8 +51,8 @@ def test_answers_that_were_not_checked_stay_behind(verified):
 
 @pytest.mark.parametrize(
     "scores",
-    [{"lamp": 0, "book": -5}, {"Yes": 0, "book": -0.1}, {"lamp": 0}],
-    ids=["a clear winner", "a yes", "one answer"],
+    [{"lamp": 0, "book": -5}, {"Yes": 0, "book": -0.1}, {"lamp": 0}, {"lamp " * 600: 0, "book": -0.1}],
+    ids=["a clear winner", "a yes", "one answer", "an answer that it cannot read"],
 )
 def test_nothing_is_asked_about(verified, scores):
     assert verified({"book": 99}, scores) == ([list(scores)], [])
