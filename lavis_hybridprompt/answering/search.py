@@ -11,6 +11,7 @@ import torch
 from lavis_hybridprompt.backbones.decoder import Decoding
 from lavis_hybridprompt.backbones.tokenizer import Tokens
 from lavis_hybridprompt.models.batch import DecoderScores
+from lavis_hybridprompt.nn.device import to_device
 
 _PREFIXES_PER_CALL = 256
 _MOST_SPARE = 64
@@ -54,7 +55,7 @@ def _likeliest_tokens(
     decoding, tokenizer = scores
     for start in range(0, len(prefixes), _PREFIXES_PER_CALL):
         rows = decoding.next_tokens(prefixes[start : start + _PREFIXES_PER_CALL])
-        barred = torch.tensor([tokenizer.end, *tokenizer.banned]).to(rows.device, non_blocking=True)
+        barred = to_device([tokenizer.end, *tokenizer.banned], rows.device)
         best = rows.index_fill(1, barred, -torch.inf).topk(min(width, rows.shape[1]))
         # One small copy to the host. float32 holds any token's number exactly.
         for to_end, *rest in torch.cat([rows[:, tokenizer.end, None], *best], 1).tolist():
@@ -169,7 +170,7 @@ def list_search(
             chunk = pending[start : start + _PREFIXES_PER_CALL]
             rows = decoding.next_tokens([(question, node.tokens) for question, node in chunk])
             needed = [trie.children(node)[0] + row * rows.shape[1] for row, (_, node) in enumerate(chunk)]
-            index = torch.from_numpy(np.concatenate(needed)).to(rows.device, non_blocking=True)
+            index = to_device(np.concatenate(needed), rows.device)
             steps = np.split(rows.flatten()[index].cpu().numpy(), np.cumsum([len(n) for n in needed])[:-1])
             for (question, node), own in zip(chunk, steps, strict=True):
                 frontiers[question].add(trie.branches(node, own, weight, bonus[question]))

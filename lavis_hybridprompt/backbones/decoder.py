@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from lavis_hybridprompt.backbones.tokenizer import Tokens
 from lavis_hybridprompt.nn.attention import AttentionLayout
+from lavis_hybridprompt.nn.device import to_device
 from lavis_hybridprompt.nn.kv_cache import ROOT, Pass, TokenTree
 from lavis_hybridprompt.nn.transformer import KeysValues, Stack, TextEmbeddings, WordHead
 
@@ -53,7 +54,7 @@ class Decoding:
         for start in range(0, len(nodes), _STATES_PER_CHUNK):
             chunk = nodes[start : start + _STATES_PER_CHUNK]
             steps = [(row, *step) for row, node in enumerate(chunk) for step in following[node]]
-            rows, targets, owners = torch.tensor(steps, device=totals.device).T
+            rows, targets, owners = to_device(steps, totals.device).T
             scores = score(torch.stack([states[node] for node in chunk]), rows, targets, smoothing)
             totals = totals.index_add(0, owners, scores)
         return totals

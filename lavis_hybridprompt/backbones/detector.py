@@ -157,7 +157,11 @@ class Detector(ImageEncoder):
         confidence, labels = confidence.gather(1, best), labels.gather(1, best)
         kept = (confidence >= BOX_CONFIDENCE).sum(1).clamp(min=MIN_BOXES)
         tagged = (confidence >= TAG_CONFIDENCE).sum(1)
-        rows = torch.column_stack([kept + 1, tagged, labels]).tolist()  # the batch's one wait for the device
+        # The batch's one wait for the device.
+        numbers = torch.column_stack([boxes.flatten(1), kept + 1, tagged, labels]).tolist()
+        width = boxes[0].numel()
+        boxes = torch.tensor([row[:width] for row in numbers]).view(boxes.shape)
+        rows = [list(map(int, row[width:])) for row in numbers]
         return [
             Visual(features[i, :count], boxes[i, :count], tuple(self.labels[label] for label in found[:tags]))
             for i, (count, tags, *found) in enumerate(rows)

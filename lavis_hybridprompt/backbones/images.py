@@ -10,6 +10,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from lavis_hybridprompt.nn.attention import AttentionLayout
+from lavis_hybridprompt.nn.device import to_device
 from lavis_hybridprompt.nn.linear import Linear, unloaded
 from lavis_hybridprompt.nn.transformer import Stack
 
@@ -21,12 +22,11 @@ class Visual:
     features: Tensor
     """[R, width]: a ViT's class token and patches, or a detector's regions."""
     boxes: Tensor | None = None
-    """[R, 4] corners between 0 and 1, for regions."""
+    """[R, 4] corners between 0 and 1, for regions. They stay on the host."""
     tags: tuple[str, ...] = ()
 
     def to(self, device: torch.device) -> "Visual":
-        boxes = None if self.boxes is None else self.boxes.to(device)
-        return replace(self, features=self.features.to(device), boxes=boxes)
+        return replace(self, features=to_device(self.features, device))
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class ImageEncoder(nn.Module):
         device = next(self.parameters()).device
         size = 1 if device.type == "cpu" else _ACCELERATOR_GROUP
         for start in range(0, len(squares), size):
-            yield torch.stack(list(squares[start : start + size])).to(device, non_blocking=True)
+            yield to_device(torch.stack(list(squares[start : start + size])), device)
 
 
 def cut_into_squares(pixels: Tensor, side: int) -> Tensor:

@@ -16,6 +16,7 @@ from lavis_hybridprompt.config import ModelSettings
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.nn.attention import AttentionLayout
 from lavis_hybridprompt.nn.checkpoint import Checkpoint, load_frozen
+from lavis_hybridprompt.nn.device import to_device
 from lavis_hybridprompt.nn.linear import Linear
 from lavis_hybridprompt.nn.transformer import KVCache, Stack, places_in
 
@@ -158,7 +159,8 @@ class RegionBackbone(Backbone):
         features = self._features(visuals)
         corners = [visual.boxes[: self.max_regions] for visual in visuals if visual.boxes is not None]
         assert self.embeddings.segments is not None
-        x = self.regions(torch.cat(features), box_numbers(torch.cat(corners)), self.embeddings.segments[1])
+        boxes = to_device(box_numbers(torch.cat(corners)), features[0].device)
+        x = self.regions(torch.cat(features), boxes, self.embeddings.segments[1])
         return F.dropout(x, self.embeddings.dropout, self.training).split([len(part) for part in features])
 
 

@@ -143,8 +143,7 @@ class TileEncoder(ImageEncoder):
         tiles = [tile for sheet, count in sheets for tile in cut_into_squares(sheet[None], size)[0, :count]]
         features = torch.cat([self._encode(group) for group in self.groups(tiles)]).split(counts)
         return [
-            Visual(tokens.flatten(0, 1), corners.to(tokens.device))
-            for tokens, corners in zip(features, boxes, strict=True)
+            Visual(tokens.flatten(0, 1), corners) for tokens, corners in zip(features, boxes, strict=True)
         ]
 
     def _encode(self, tiles: Tensor) -> Tensor:
@@ -192,15 +191,6 @@ class SmolVLMBackbone(nn.Module):
             tensor = theirs.pop(_their_name(name))
             ours[name] = tensor.float() if tensor.dim() == 1 else tensor.flatten(1)
         return ours | theirs
-
-    @property
-    def recompute(self) -> bool:
-        """Activation checkpointing."""
-        return self.language.recompute
-
-    @recompute.setter
-    def recompute(self, recompute: bool) -> None:
-        self.language.recompute = recompute
 
     def add_adapters(self, rank: int) -> None:
         for layer in self.language.layers.modules():

@@ -18,6 +18,7 @@ from lavis_hybridprompt.models.losses import afv_loss, amc_loss, decoder_outcome
 from lavis_hybridprompt.models.network import BackboneNetwork
 from lavis_hybridprompt.models.prompt_encoder import PromptEncoder, Template
 from lavis_hybridprompt.models.vocabulary import Vocabulary
+from lavis_hybridprompt.nn.device import to_device
 from lavis_hybridprompt.prompts.template import TOP, Filling
 
 _CUE_LOGIT = 6.0
@@ -68,17 +69,15 @@ class HybridPrompt(BackboneNetwork):
         atc: dict[str, Tensor] = {}
         if self.atc:
             topic_logits, names = self.classify_topics(questions), self.vocabulary.library.topics
-            gold = torch.tensor([names.index(label.topic) for label in labels], device=self.device)
+            gold = to_device([names.index(label.topic) for label in labels], self.device)
             atc["atc"] = F.cross_entropy(topic_logits, gold)  # Eq. 6
             predicted = [names[index] for index in topic_logits.argmax(1).tolist()]
             fillings = [
                 self._draw(label, topic, progress) for label, topic in zip(labels, predicted, strict=True)
             ]
         templates = self.fill(questions, fillings)
-        scores = self.vocabulary.soft_scores(labels).to(self.device)
-        owners = torch.tensor(
-            [i for i, row in enumerate(templates) for _ in row[1:]], device=self.device
-        ).long()
+        scores = to_device(self.vocabulary.soft_scores(labels), self.device)
+        owners = to_device([i for i, row in enumerate(templates) for _ in row[1:]], self.device, torch.long)
         split = [len(labels), len(owners)]
 
         def run(perturb: Perturbation | None) -> Outcome:
@@ -112,7 +111,7 @@ class HybridPrompt(BackboneNetwork):
         """Where the topic classifier starts, so that it need only learn the exceptions."""
         library = self.vocabulary.library
         cued = [[topic in own for topic in library.topics] for own in map(library.cued_topics, texts)]
-        return _CUE_LOGIT * torch.tensor(cued).to(self.device, non_blocking=True)
+        return _CUE_LOGIT * to_device(cued, self.device)
 
     def _draw(self, label: Label, predicted: str, progress: float) -> list[Filling]:
         """Contrastive sample filling: the positive filling, then the negative ones."""
@@ -190,5 +189,5 @@ def slot_states(hidden: HiddenStates, templates: Templates) -> tuple[Tensor, Ten
     starts = accumulate(map(len, states), initial=0)
     places = [(start, start + template.ans) for start, template in zip(starts, ordered, strict=False)]
     packed = torch.cat(states)
-    both = packed[torch.tensor(places).to(packed.device, non_blocking=True)]
+    both = packed[to_device(places, packed.device)]
     return both[:, 0], both[:, 1]

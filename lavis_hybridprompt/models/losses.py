@@ -10,6 +10,7 @@ from torch import Tensor
 from lavis_hybridprompt.backbones.decoder import Decoding
 from lavis_hybridprompt.backbones.tokenizer import AnswerTokenizer
 from lavis_hybridprompt.models.batch import Label, Outcome
+from lavis_hybridprompt.nn.device import to_device
 
 
 def soft_cross_entropy(logits: Tensor, scores: Tensor) -> Tensor:
@@ -49,8 +50,8 @@ def decoder_outcome(
     encode = tokenizer.encode_answer
     answers = [(row, encode(answer)) for row, label in enumerate(labels) for answer in label.shares]
     values = decoding.log_probabilities(answers, smoothing)
-    shares = torch.tensor([share for label in labels for share in label.shares.values()])
-    loss = -values @ shares.to(values.device, non_blocking=True) / len(labels)
+    shares = [share for label in labels for share in label.shares.values()]
+    loss = -values @ to_device(shares, values.device, values.dtype) / len(labels)
     return Outcome({"decoder": loss}, lambda: decoding.next_tokens([(row, ()) for row in range(len(labels))]))
 
 

@@ -6,6 +6,7 @@ from typing import ClassVar
 from lavis_hybridprompt.backbones.decoder import Decoding
 from lavis_hybridprompt.backbones.images import ImageEncoder
 from lavis_hybridprompt.backbones.smolvlm import SmolVLMBackbone
+from lavis_hybridprompt.backbones.tuning import set_training_options
 from lavis_hybridprompt.config import SmolVLMSettings
 from lavis_hybridprompt.models.batch import DecoderScores, Label, Objective, Questions, Scores
 from lavis_hybridprompt.models.losses import decoder_outcome
@@ -26,7 +27,7 @@ class SmolVLM(Network):
         with checkpoint.expecting_tensors():
             self.backbone = SmolVLMBackbone(checkpoint, settings.tiles or 1)
         self.backbone.add_adapters(settings.adapter_rank)
-        self.backbone.recompute = settings.activation_checkpointing
+        set_training_options(self, settings)
         set_precision(self.backbone, settings.precision)
         self.start_weights = {"smolvlm": 1.0}
 

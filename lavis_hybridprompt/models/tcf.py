@@ -19,6 +19,7 @@ from lavis_hybridprompt.models.batch import Label, Objective, Outcome, Questions
 from lavis_hybridprompt.models.losses import binary_cross_entropy, soft_cross_entropy
 from lavis_hybridprompt.models.network import BackboneNetwork
 from lavis_hybridprompt.models.vocabulary import Vocabulary
+from lavis_hybridprompt.nn.device import to_device
 from lavis_hybridprompt.nn.linear import Linear
 
 
@@ -56,7 +57,7 @@ class TCF(BackboneNetwork):
         return (*ids, *tag_ids, tokenizer.sep) if tag_ids else ids
 
     def objective(self, questions: Questions, labels: Sequence[Label], progress: float) -> Objective:
-        scores = self.vocabulary.soft_scores(labels).to(self.device)
+        scores = to_device(self.vocabulary.soft_scores(labels), self.device)
         loss = soft_cross_entropy if self.settings.loss == "softmax" else binary_cross_entropy
 
         def run(perturb: Perturbation | None) -> Outcome:

@@ -17,8 +17,12 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from lavis_hybridprompt.nn.device import to_device
+
 _SCORES_IN_CACHE = 1 << 20
 _QUERY_BUCKET, _KEY_BUCKET = 8, 32
+_SHORTEST_UNPADDED = 128
+"""Long runs of one length are images, which are always of that length and so need no mask."""
 
 
 def attend_heads(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
@@ -124,7 +128,7 @@ class AttentionLayout:
         return read.reshape(padded.shape).transpose(1, 2).flatten(0, 1)[real]
 
     def _on(self, device: torch.device) -> list[Tensor]:
-        self._padding[:] = [part.to(device, non_blocking=True) for part in self._padding]
+        self._padding[:] = [to_device(part, device) for part in self._padding]
         return self._padding
 
     @cached_property
@@ -151,6 +155,6 @@ def _weighted_reading(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | 
 def _padded_rows(lengths: Sequence[int], bucket: int) -> tuple[Tensor, Tensor]:
     """Each run's row numbers in the packed matrix, and which of them are not padding."""
     rows = pad_sequence(list(torch.arange(sum(lengths)).split(list(lengths))), True, -1)
-    if len(set(lengths)) > 1:
+    if len(set(lengths)) > 1 or max(lengths) < _SHORTEST_UNPADDED:
         rows = F.pad(rows, (0, bucketed(max(lengths), bucket) - max(lengths)), value=-1)
     return rows.clamp(min=0), rows >= 0

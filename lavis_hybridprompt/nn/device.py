@@ -1,8 +1,10 @@
-"""Choosing the device to compute on."""
+"""Choosing the device to compute on, and sending values to it."""
 
 import logging
+from typing import Any
 
 import torch
+from torch import Tensor
 
 from lavis_hybridprompt.errors import InputError
 
@@ -23,6 +25,12 @@ def choose_device(name: str) -> torch.device:
                 f"Not using {accelerator}, since torch {torch.__version__} cannot compute on it ({failure})."
             )
     return torch.device("cpu")
+
+
+def to_device(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """A tensor, array or list, sent without waiting for the work that the device has queued."""
+    # A copy to the host must be whole before it is read, and MPS may read a source that is already freed.
+    return torch.as_tensor(values, dtype=dtype).to(device, non_blocking=device.type not in ("cpu", "mps"))
 
 
 def _failure(name: str) -> str | None:

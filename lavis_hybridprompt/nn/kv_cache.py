@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from lavis_hybridprompt.nn.attention import AttentionLayout, as_biases, attend_heads, bucketed
+from lavis_hybridprompt.nn.device import to_device
 
 ROOT = -1
 _LONGEST_RUN = 512
@@ -167,7 +168,7 @@ class _Runs:
         return torch.cat(read, 1).transpose(0, 1)
 
     def attend_padded(self, queries: Tensor, table: Tensor) -> Tensor:
-        self._rows = self._rows.to(table.device, non_blocking=True)
+        self._rows = to_device(self._rows, table.device)
         return self._layout.attend_padded(
             queries, *table.index_select(2, self._rows).transpose(1, 2).unbind()
         )

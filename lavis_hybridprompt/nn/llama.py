@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from lavis_hybridprompt.nn.device import to_device
 from lavis_hybridprompt.nn.kv_cache import Pass, TreeAttention
 from lavis_hybridprompt.nn.linear import Linear, unloaded
 
@@ -91,8 +92,8 @@ class Llama(nn.Module):
 
     def forward(self, x: Tensor, nodes: Pass) -> Tensor:
         """The vectors of a pass's nodes [T, D] give the final states of its outputs."""
-        rotate = Rotation(torch.tensor(nodes.positions, device=x.device), self.shape)
-        outputs = torch.tensor(list(nodes.outputs.values()), dtype=torch.long, device=x.device)
+        rotate = Rotation(to_device(nodes.positions, x.device), self.shape)
+        outputs = to_device(list(nodes.outputs.values()), x.device, torch.long)
         recompute = self.recompute and self.training and torch.is_grad_enabled()
         for layer, block in enumerate(self.layers):
             last = layer == len(self.layers) - 1

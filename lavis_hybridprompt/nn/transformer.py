@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from lavis_hybridprompt.nn.attention import Attending, AttentionLayout
+from lavis_hybridprompt.nn.device import to_device
 from lavis_hybridprompt.nn.linear import Gelu, Linear, unloaded
 
 
@@ -170,12 +171,12 @@ class TextEmbeddings(nn.Module):
         return F.dropout(self.norm(x), self.dropout, self.training)
 
     def _index(self, values: Sequence[int]) -> Tensor:
-        return torch.tensor(values, dtype=torch.long, device=self.words.device)
+        return to_device(values, self.words.device, torch.long)
 
 
 def look_up(ids: Sequence[int], words: Tensor, extra: Tensor | None) -> Tensor:
     """Vectors [T, D] in float32. Ids past the rows of `words` are rows of `extra`."""
-    index, size = torch.tensor(ids, dtype=torch.long, device=words.device), len(words)
+    index, size = to_device(ids, words.device, torch.long), len(words)
     vectors = F.embedding(index.clamp(max=size - 1), words).float()
     if extra is None:
         return vectors

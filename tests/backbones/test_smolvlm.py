@@ -171,7 +171,7 @@ def test_training_equals_answering_and_saving_memory_changes_no_gradient(tiny, m
     gradients = torch.autograd.grad(scores.sum(), adapters)
     assert all(gradient.any() for gradient in gradients)
 
-    model.recompute = True
+    model.language.recompute = True
     monkeypatch.setattr(decoder, "_STATES_PER_CHUNK", 3)
     monkeypatch.setattr(decoder, "_MOST_KEPT_STATES", 3)
     recomputed = torch.autograd.grad(decoding(model).log_probabilities(encoded(model)).sum(), adapters)
