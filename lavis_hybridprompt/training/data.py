@@ -159,7 +159,7 @@ def _earlier_rows(
         return []
     stored = RunFolder.of_model(checkpoint.folder).rows()
     if not stored:
-        logger.warning("model.checkpoint lies in no finished run, so its rows cannot be trained on again.")
+        logger.warning("model.checkpoint lies in no finished run that holds its rows, so it may forget them.")
         return []
     folders = [folder for folder, _ in Counter(Path(r.image).parent for r in new).most_common(_FOLDERS)]
     places = {}
@@ -171,7 +171,7 @@ def _earlier_rows(
                     break
     found = [replace(record, image=places[record.image]) for record, _ in stored if record.image in places]
     if lost := len(stored) - len(found):
-        logger.warning("The images of %d of the checkpoint's rows are gone, or have changed.", lost)
+        logger.warning("The images of %d of the checkpoint's rows are gone, so it may forget them.", lost)
     rows = drop_repeats(found, new, digests)
     logger.info("%d of the checkpoint's rows are trained on again, so that it keeps them.", len(rows))
     return rows

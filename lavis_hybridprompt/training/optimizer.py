@@ -1,5 +1,6 @@
 """One network's optimizer step, the same on one process or many."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
@@ -41,6 +42,8 @@ class _Pass(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
+        # A batch may leave parameters unused, and DDP warns if its first one leaves none.
+        self.never_used = nn.Parameter(torch.zeros(1, device=network.device))
 
     def forward(self, losses: Callable[[], Losses]) -> Losses:
         return losses()
@@ -54,7 +57,9 @@ class NetworkOptimizer:
         self._peaks = [group["lr"] for group in groups]
         self._pass: Any = _Pass(network)
         if world_size() > 1:
-            with collective():  # the processes have built the same weights from the same seed
+            with collective(), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "`broadcast_buffers`")  # older torch lacks its successor
+                # The processes have built the same weights from the same seed.
                 self._pass = nn.parallel.DistributedDataParallel(
                     self._pass, init_sync=False, broadcast_buffers=False, find_unused_parameters=True
                 )

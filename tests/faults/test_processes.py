@@ -23,6 +23,7 @@ def together(command, faults=(None, None)):
 def succeed_together(command, faults=(None, None)):
     ranks = together(command, faults)
     assert [process.code for process in ranks] == [0, 0], ranks[0].output + ranks[1].output
+    assert "Warning" not in ranks[0].output + ranks[1].output
     return ranks
 
 
