@@ -39,8 +39,16 @@ class Network(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    @property
+    def images_in_a_pass(self) -> int | None:
+        """A bound on the memory of training, for a network in which the image takes most of it."""
+        return None
+
     def can_read(self, question: str) -> bool:
         raise NotImplementedError
+
+    def can_write(self, answer: str) -> bool:
+        return True
 
     def objective(self, questions: Questions, labels: Sequence[Label], progress: float) -> Objective:
         """`progress` goes from 0 to 1 over the plain epochs."""
@@ -91,6 +99,9 @@ class BackboneNetwork(Network):
 
     def can_read(self, question: str) -> bool:
         return can_read(self.backbone, self.settings, question)
+
+    def can_write(self, answer: str) -> bool:
+        return not self.decoder_term or self.backbone.tokenizer.can_write(answer)
 
     def finish_building(self) -> None:
         """Apply the settings to every layer, and pin the weights that were found."""

@@ -46,7 +46,7 @@ def fixed_epochs(run: RunSettings, questions: int, world_size: int) -> list[Epoc
 
 def stoppable_epochs(run: RunSettings, questions: int, world_size: int) -> list[Epoch]:
     """Each is a whole cycle, so that training can end after any of them with the rate decayed."""
-    passes = min(_MOST_PASSES, max(1, round(_QUESTIONS_BETWEEN_CHECKS / questions)))
+    passes = min(_MOST_PASSES, math.ceil(math.sqrt(_QUESTIONS_BETWEEN_CHECKS / questions)))
     size = passes * steps_for(run, questions, world_size)
     cycles = [range(start, start + size) for start in range(0, _MOST_CHECKS * size, size)]
     return [Epoch(number, steps, steps, 2 * size, passes=passes) for number, steps in enumerate(cycles, 1)]

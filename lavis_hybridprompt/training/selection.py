@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from statistics import fmean
 
 from lavis_hybridprompt.answering.ensemble import PROBE
 from lavis_hybridprompt.answering.mix import Answer, Mix
+from lavis_hybridprompt.data.answers import majority_answer
 from lavis_hybridprompt.data.records import Record
+from lavis_hybridprompt.prompts.instructions import readable_part
 from lavis_hybridprompt.store.run_folder import Entry
 from lavis_hybridprompt.training.data import FEWEST_TO_FIT
 from lavis_hybridprompt.training.job import Job
@@ -16,8 +19,9 @@ _LEAST_PROGRESS = 0.02
 """A network trains on while an epoch lowers its held-out loss by this share."""
 _BEHIND = 1.15
 """As a multiple of the best network's held-out loss."""
-_HOPELESS, _HOPELESS_NATS = 3.0, 1.0
+_HOPELESS, _HOPELESS_NATS, _HOPELESS_UNTRAINED_NATS = 3.0, 1.0, 10.0
 """So many times that loss, and so much more, is clear even on a handful of questions."""
+_SKIPPED_NATS = 50.0
 
 
 class Selection:
@@ -25,7 +29,7 @@ class Selection:
 
     def __init__(self, job: Job, calibration: Sequence[Record]) -> None:
         self._job, self._model, self._val = job, job.model, job.data.splits["val"]
-        self._calibration = calibration
+        self._calibration, self._rows = calibration, calibration or self._val[:_MOST_TO_FIT]
         self.trusted = bool(calibration) or len(self._val) >= FEWEST_TO_FIT
         """Whether there are enough held-out rows to choose anything by."""
         run = job.run
@@ -42,6 +46,14 @@ class Selection:
             return self._model.experts_in(self._inherited)
         return previous.get("experts", list(self._model.experts))
 
+    def at_start(self) -> Entry:
+        """Give up, before it costs an epoch, a network that is far from writing these answers."""
+        experts = self.experts({})
+        networks = [name for name in experts if name in self._model.networks]
+        if len(networks) < 2:
+            return {}
+        return {"experts": _hopeful(experts, self._losses(networks), _HOPELESS_UNTRAINED_NATS)}
+
     def mix(self, previous: Entry) -> Mix:
         """For an epoch that is not validated."""
         return Mix(**previous["mix"]) if "mix" in previous else self._inherited or self._model.start_mix()
@@ -49,20 +61,16 @@ class Selection:
     def validate(self, networks: Sequence[str], previous: Entry) -> tuple[list[Answer], Entry]:
         """Set the model's mix, after an epoch of `networks`. Returns val's answers, and the decisions."""
         job, model = self._job, self._model
-        rows, before = self._calibration or self._val[:_MOST_TO_FIT], previous.get("losses", {})
-        losses = dict(before)
-        if self.stops_early or len(model.networks) > 1:
-            losses |= {name: held_out_loss(job, model.networks[name], rows) for name in networks}
+        before = previous.get("losses", {})
+        losses = before | (self._losses(networks) if self.stops_early or len(model.networks) > 1 else {})
         lowest = min(losses.values(), default=0.0)
-        experts = [
-            n for n in self.experts(previous) if losses.get(n, 0) <= _HOPELESS * lowest + _HOPELESS_NATS
-        ]
+        experts = _hopeful(self.experts(previous), losses, _HOPELESS_NATS)
         stalled = {n for n in before if self.stops_early and losses[n] > (1 - _LEAST_PROGRESS) * before[n]}
 
         answers: list[Answer] = []
         decisions: Entry = {"losses": losses}
         if self.trusted:
-            fit = fit_mix(job, rows, experts, self._needed(experts, losses))
+            fit = fit_mix(job, self._rows, experts, self._needed(experts, losses))
             model.mix, decisions["expected_accuracy"] = fit.mix, fit.expected_accuracy
             behind = stalled | {name for name, loss in losses.items() if loss > _BEHIND * lowest}
             experts = [name for name in experts if name in fit.kept or name not in behind]
@@ -77,8 +85,27 @@ class Selection:
         }
         return answers + best_answers(job, self._val[len(answers) :]), decisions
 
+    def _losses(self, networks: Sequence[str]) -> dict[str, float]:
+        """A row that a network must skip costs it dearly, or it would seem to be the best."""
+        losses = {}
+        for name in networks:
+            network = self._model.networks[name]
+            skipped = fmean(
+                not (
+                    readable_part(row.question, network.can_read) and network.can_write(majority_answer(row))
+                )
+                for row in self._rows
+            )
+            losses[name] = held_out_loss(self._job, network, self._rows) + _SKIPPED_NATS * skipped
+        return losses
+
     def _needed(self, experts: Sequence[str], losses: Mapping[str, float]) -> list[str]:
         """The best network writes the open answers. In an update, only the probe may recall the old rows."""
         networks = [name for name in experts if name in self._model.networks]
         best = sorted(networks, key=lambda name: losses.get(name, 0))[:1]
         return [*best, PROBE] if not best or self._job.recipe.checkpoint else best
+
+
+def _hopeful(experts: Sequence[str], losses: Mapping[str, float], margin: float) -> list[str]:
+    bound = _HOPELESS * min(losses.values(), default=0.0) + margin
+    return [name for name in experts if losses.get(name, 0) <= bound]

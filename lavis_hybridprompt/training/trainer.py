@@ -75,11 +75,11 @@ class Trainer:
         self._set_tiles(entries)
         self.job.plan_cache()
         if not self.history:
-            self._record(0, 0, best_answers(self.job, self.val), {})
+            self._record(0, 0, best_answers(self.job, self.val), self.selection.at_start())
         if not self.steps.step:
             self._fit_frozen(self.train_rows)
 
-        networks = [name for name in self.model.networks if name in self.selection.experts({})]
+        networks = [name for name in self.model.networks if name in self.selection.experts(self.history[0])]
         last = self.epochs[0]
         if networks:
             length = (
@@ -87,7 +87,7 @@ class Trainer:
                 if self.selection.stops_early
                 else f"{self.epochs[-1].steps.stop} steps in {len(self.epochs)}"
             )
-            logger.info("Training for %s epochs on %s.", length, self.job.device)
+            logger.info("Training %s for %s epochs on %s.", " and ".join(networks), length, self.job.device)
         for last in self.epochs:
             if self.steps.step < last.steps.stop:
                 self._train_epoch(last, self.train_rows, networks)
@@ -145,7 +145,7 @@ class Trainer:
     def _record(self, step: int, epoch: int, answers: Sequence[Answer], details: Entry) -> None:
         report = results.scored(self.job, "val", answers, f"epoch {epoch}")
         entry = {"event": "validation", "step": step, "epoch": epoch, **report, **details}
-        if len(self.model.experts) > 1 and details:
+        if len(self.model.experts) > 1 and step:
             losses = ", ".join(f"{name} {loss:.3f}" for name, loss in details["losses"].items())
             logger.info("Held-out loss: %s. Kept: %s.", losses or "no network", ", ".join(details["kept"]))
         self.history[step] = entry
