@@ -96,7 +96,7 @@ def test_a_model_trains_on_images_in_memory(on_blip, tmp_path):
     images = [Image.new("RGB", (40, 40), colour) for colour in colours]
     rows = [{"image": image, "question": QUESTION, "label": "red"} for image in images]
     options = [*on_blip, "model.experts=[probe]", "datasets.coco_vqa.columns.answer=label"]
-    train(rows, tmp_path / "run", options=options)
+    train(rows, tmp_path / "run", options=[*options, "datasets.coco_vqa.closed_answers=true"])
     model = load(tmp_path / "run")
     assert model.ask(images[0], QUESTION)[0].answer == "red"
     model.explain(images[0], QUESTION, tmp_path / "page.html")

@@ -134,7 +134,7 @@ def test_own_topics_and_a_recipes_settings(hybridprompt, on_blip, squares, tmp_p
         (["val.json"], "not of the form key=value"),
         (["run.evaluate=true"], "hybridprompt evaluate"),
         (["datasets.coco_vqa.columns.answer=label"], "no 'label' column"),
-        (["datasets.gqa.shots=3"], "is for train.py"),
+        (["datasets.gqa.build_info.annotations.train.storage=a.json"], "is for train.py"),
         (["--shots", 0], "shots"),
         (["--shots", 999], "999 shots"),
         (["--seed", -1], "seed"),
