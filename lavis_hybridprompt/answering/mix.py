@@ -20,7 +20,7 @@ CERTAIN = 50.0
 _PULL_ON_WEIGHTS = 3.0
 _PULL_ON_OUTSIDE = 0.3
 _PULL_ON_CALIBRATION = (0.3, 2.0)
-_ABSENT = -1e4
+_ABSENT = -1e30
 
 
 class Answer(NamedTuple):

@@ -1,6 +1,6 @@
 """Each question's candidate answers, scored by every term of the ensemble."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import islice
@@ -60,7 +60,7 @@ class WrittenList:
         return dict(zip(reversed(self.tokens), reversed(self._answers), strict=True))
 
 
-written = lru_cache(maxsize=8)(WrittenList)
+written: Callable[[tuple[str, ...], AnswerTokenizer], WrittenList] = lru_cache(maxsize=8)(WrittenList)
 
 
 class Panel:

@@ -83,7 +83,7 @@ class HybridPrompt(BackboneNetwork):
         def run(perturb: Perturbation | None) -> Outcome:
             hidden = self.read(questions, templates, perturb=perturb)  # Eq. 7, 8
             decoding = self._decoding(hidden)
-            prior = decoding and decoder_outcome(decoding, self.backbone.tokenizer, labels)
+            prior = decoder_outcome(decoding, self.backbone.tokenizer, labels) if decoding else None
             if self.amc is None:
                 assert prior is not None
                 return prior

@@ -79,8 +79,10 @@ def state(
     old: Section, model: Mapping[str, Tensor], optimizer: Mapping[str, Tensor], answers: int
 ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     """The two parts of resume.safetensors."""
-    moments = ((*label.split(":"), tensor) for label, tensor in optimizer.items())
-    renamed = {f"{new}:{key}": tensor for name, key, tensor in moments if (new := _parameter_name(old, name))}
+    moments = ((label.split(":"), tensor) for label, tensor in optimizer.items())
+    renamed = {
+        f"{new}:{key}": tensor for (name, key), tensor in moments if (new := _parameter_name(old, name))
+    }
     return tensors(old, model, answers), renamed
 
 

@@ -1,6 +1,6 @@
 """Pictures from users' files: stored regions, cached features, or pixels for an encoder."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
@@ -79,7 +79,7 @@ class Pictures:
 
     def batches(
         self, records: Sequence[Record], plan: Sequence[Sequence[int]], encoders: Sequence[ImageEncoder]
-    ) -> Iterator[Batch]:
+    ) -> Generator[Batch, None, None]:
         """Threads load one batch ahead. Records' answers are not in a batch."""
         with ThreadPoolExecutor(self._threads) as pool:
 

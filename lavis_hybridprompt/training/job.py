@@ -94,7 +94,7 @@ class Job:
         return vocabulary
 
     def _check_questions(self) -> None:
-        readers = [*self.model.networks.values(), *filter(None, [self.model.pretrained])]
+        readers = {**self.model.readers, **self.model.networks}.values()
         # No tokenizer makes more pieces of plain text than it has characters.
         safe = self.recipe.model.max_question_tokens
         rows = (record for records in self.data.splits.values() for record in records)

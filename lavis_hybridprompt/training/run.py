@@ -52,7 +52,7 @@ def run_recipe(
         if folder is None:
             recipe, folder = _find_run(recipe, data)
         else:
-            recipe = _as_it_ran(recipe, from_main(RunFolder(folder).identity) or {})
+            recipe = _as_it_ran(recipe, from_main(lambda: RunFolder(folder).identity() or {}))
         recipe = _pinned(recipe, data.regions)
         run, identity = RunFolder(folder.absolute()), _identity(recipe, data)
         _check_processes_agree(identity)

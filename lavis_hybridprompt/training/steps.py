@@ -113,7 +113,7 @@ class Steps:
         job, run = self._job, self._job.run
         torch.manual_seed(random.Random(f"{run.seed} {self.step} {rank()}").getrandbits(63))
         stage = min(1.0, self.step / epoch.progress_steps), run.adversarial if epoch.adversarial else None
-        measured = []
+        measured: list[tuple[str, torch.Tensor]] = []
         for places, share, batch in zip(step.batches, step.shares, loaded, strict=False):
             labels = job.labels(records, places, f"{run.seed} {epoch.number - 1}")
             for name in networks:

@@ -26,7 +26,7 @@ class TensorBoard:
             self.add(entry)
 
     def add(self, entry: Entry) -> None:
-        numbers = {name: entry[name] for name in ("lr", "accuracy") if name in entry}
+        numbers: dict[str, float] = {name: entry[name] for name in ("lr", "accuracy") if name in entry}
         numbers |= {f"loss/{name}": loss for name, loss in entry.get("losses", {}).items()}
         for name, value in numbers.items():
             self._writer.add_scalar(f"{entry['event']}/{name}", value, entry["step"])
