@@ -60,7 +60,7 @@ class WrittenList:
         return dict(zip(reversed(self.tokens), reversed(self._answers), strict=True))
 
 
-written: Callable[[tuple[str, ...], AnswerTokenizer], WrittenList] = lru_cache(maxsize=8)(WrittenList)
+written: Callable[..., WrittenList] = lru_cache(maxsize=8)(WrittenList)
 
 
 class Panel:
