@@ -15,7 +15,7 @@ from lavis_hybridprompt.training.job import Job
 from lavis_hybridprompt.training.validation import best_answers, fit_mix, held_out_loss
 
 _MOST_TO_FIT = 2000
-_LEAST_PROGRESS = 0.02
+_LEAST_PROGRESS = 0.05
 """A network trains on while an epoch lowers its held-out loss by this share."""
 _BEHIND = 1.15
 """As a multiple of the best network's held-out loss."""
