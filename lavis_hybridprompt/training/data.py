@@ -42,6 +42,8 @@ class TrainingData:
     regions: RegionSource | None
     val_is_held_out: bool
     """Whether val came out of the training file, so that it may be learnt in the end."""
+    relearnt: int = 0
+    """How many rows at the end of train an update's checkpoint has learnt already."""
 
     @classmethod
     def prepare(
@@ -56,20 +58,26 @@ class TrainingData:
             if name == "val" or any(record.answers for record in files[name]):
                 choose_metric(files[name], recipe.run.metric)
         digests = identify_images([record for records in splits.values() for record in records], regions)
+        held_out, earlier = False, list[Record]()
         if "train" in splits:
             earlier = _earlier_rows(recipe.checkpoint, splits["train"], digests, regions)
             for name in scored:
                 splits["train"] = _without_repeats(splits["train"], splits[name], _title(name), digests)
                 earlier = drop_repeats(earlier, splits[name], digests)
-            if "val" not in splits:
+            one_image = len({digests[record.image] for record in splits["train"]}) == 1
+            if "val" not in splits and recipe.checkpoint and one_image:
+                # Nothing of a correction can be held out. These rows are too few to decide anything.
+                splits["val"] = splits["train"][: FEWEST_TO_FIT - 1]
+                choose_metric(splits["val"], recipe.run.metric)
+            elif "val" not in splits:
+                held_out = not settings.shots  # with shots, the user has bounded what may be learnt
                 splits["train"], splits["val"] = _hold_out(splits["train"], recipe, digests)
                 choose_metric(splits["val"], recipe.run.metric)
                 logger.info("Held out %d questions, by image, for validation.", len(splits["val"]))
             if settings.shots:
                 splits["train"] = _shots(splits["train"], settings.shots, len(files["train"]), seed)
             splits["train"] = [*splits["train"], *earlier]
-        # With shots, the user has bounded what may be learnt.
-        data = cls(splits, digests, regions, "val" in splits and "val" not in files and not settings.shots)
+        data = cls(splits, digests, regions, held_out, len(earlier))
         data._log_sizes()
         return data
 
@@ -116,14 +124,16 @@ class TrainingData:
 
     def set_aside_calibration(self, share: float | None, seed: int) -> tuple[Rows, Rows]:
         """The rows to train on, and those on which the mix is fitted in place of val, if any."""
-        train = self.splits["train"]
+        new = len(self.splits["train"]) - self.relearnt  # what is learnt already would flatter the fit
+        train, earlier = self.splits["train"][:new], self.splits["train"][new:]
         if share is None:
             needed = len(self.splits["val"]) < FEWEST_TO_FIT and not self.val_is_held_out
             share = 0.2 if needed and 0.2 * len(train) >= FEWEST_TO_FIT else 0.0
         images = len({self.digests[record.image] for record in train})
         if share * len(train) < _SMALLEST_CALIBRATION or images < 1 / share:
-            return train, []
-        return hold_out_by_image(train, self.digests, share, seed + 1, _LARGEST_HELD_OUT)
+            return self.splits["train"], []
+        kept, held = hold_out_by_image(train, self.digests, share, seed + 1, _LARGEST_HELD_OUT)
+        return [*kept, *earlier], held
 
     @cached_property
     def fingerprints(self) -> dict[str, str | None]:
@@ -153,7 +163,7 @@ def _hold_out(train: Rows, recipe: Recipe, digests: Mapping[str, str]) -> tuple[
 
 def _earlier_rows(
     checkpoint: StoredModel | None, new: Rows, digests: dict[str, str], regions: RegionSource | None
-) -> Rows:
+) -> list[Record]:
     """What the checkpoint learnt, to be learnt again. A new row replaces one with its question."""
     if checkpoint is None:
         return []

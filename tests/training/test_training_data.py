@@ -120,3 +120,10 @@ def test_only_a_users_val_is_sampled_since_held_out_rows_are_learnt(train, val):
     sample = given.with_val_sample(6, seed=0).splits["val"]
     assert len(sample) == 6 and len(images_of(sample)) == 2 and set(sample) < set(val)
     assert given.with_val_sample(None, 0) is given and held_out.with_val_sample(3, 0) is held_out
+
+
+def test_an_update_fits_its_mix_on_no_row_that_the_checkpoint_has_learnt(tmp_path, val):
+    rows = read_records(write_questions(tmp_path, "many", 60))
+    data = replace(prepare({"train": rows, "val": val}), relearnt=90)
+    kept, held = data.set_aside_calibration(0.5, seed=0)
+    assert held and set(held) <= set(rows[:90]) and set(kept) == set(rows) - set(held)

@@ -85,3 +85,13 @@ def test_old_images_that_have_moved_in_with_the_new_ones_are_found(trained, tmp_
     now = (tmp_path / "before").rename(tmp_path / "now")
     _, folder = trained(old, write(now, "new", NEW))
     assert len(learnt_rows(folder)) == 4 * IMAGES
+
+
+def test_an_update_may_be_one_row(trained, tmp_path):
+    old = trained("quick", write(tmp_path, "old", OLD))[1]
+    row = {"image": "images/old_0.png", "question": "Where is the dog?", "answer": "right"}
+    (tmp_path / "one.json").write_text(json.dumps([row]))
+    metrics, run = trained(old, tmp_path / "one.json")
+    answers = [row["answers"] for row in learnt_rows(run)]
+    assert metrics["questions"] == answers.count(["right"]) == 1
+    assert answers.count(["left"]) == IMAGES - 1
