@@ -82,7 +82,7 @@ class Ensemble(nn.Module):
             self.experts = {settings.arch: network.start_weights}
         else:
             raise InputError(
-                "LAVIS's own models need the extra [lavis]: pip install 'lavis-hybridprompt[lavis]'"
+                "LAVIS's own models need the extra [lavis]: pip install '.[lavis]' in the package's clone"
             )
         self._networks = nn.ModuleDict(self.networks)
         self._settings = settings

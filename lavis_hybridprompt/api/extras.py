@@ -10,7 +10,7 @@ from lavis_hybridprompt.errors import InputError
 def load_plugin() -> str | None:
     """None once LAVIS and the plugin are imported; else what is lacking, as the end of a sentence."""
     if find_spec("lavis") is None:
-        return "the extra [lavis]: pip install 'lavis-hybridprompt[lavis]'"
+        return "the extra [lavis]: pip install '.[lavis]' in the package's clone"
     try:
         import lavis_hybridprompt.plugin  # noqa: F401
     except Exception as error:  # another package's upgrade can break LAVIS's imports in any way

@@ -39,7 +39,7 @@ def serve_options(parser: ArgumentParser) -> None:
 def serve(args: Namespace) -> None:
     """Answer over HTTP, with a page to try the model on."""
     if not all(map(find_spec, _EXTRA)):
-        raise InputError("Serving needs the extra [serve]: pip install 'lavis-hybridprompt[serve]'")
+        raise InputError("Serving needs the extra [serve]: pip install '.[serve]' in the package's clone")
     from lavis_hybridprompt.server.guard import is_loopback
     from lavis_hybridprompt.server.listening import address_of, listen, server_for
 

@@ -51,7 +51,7 @@ def test_it_serves_what_ask_prints_on_loopback_until_it_is_stopped(hybridprompt,
 
 def test_without_the_extra_it_says_what_to_install(hybridprompt, monkeypatch):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
-    assert "pip install 'lavis-hybridprompt[serve]'" in hybridprompt.refuses("serve", "--port", 0)
+    assert "pip install '.[serve]'" in hybridprompt.refuses("serve", "--port", 0)
 
 
 def test_a_taken_port_is_told_before_the_model_is_looked_for(hybridprompt, tmp_path):
