@@ -12,6 +12,7 @@ from lavis_hybridprompt.cli.main import main
 from lavis_hybridprompt.data.images import check_images
 from lavis_hybridprompt.data.predictions import prediction_row, write_predictions
 from lavis_hybridprompt.errors import InputError
+from lavis_hybridprompt.prompts.instructions import readable_part
 
 WHAT = "What is shown?"
 
@@ -66,7 +67,8 @@ def test_a_file_without_a_header_is_told_to_get_one_and_loses_no_row(write):
 
 def test_an_instruction_after_the_question_never_reaches_the_model(write):
     row = {"image": "hall.png", "text": f"{WHAT}\nRespond with one word or a short phrase."}
-    assert Data(write("q.jsonl", row), columns={"question": "text"}).records()[0].question == WHAT
+    (record,) = Data(write("q.jsonl", row), columns={"question": "text"}).records()
+    assert readable_part(record.question, lambda _: True) == WHAT
 
 
 def test_an_image_is_found_without_its_extension_unless_two_match(write, folder):

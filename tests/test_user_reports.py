@@ -1,7 +1,6 @@
 """Faults that users of LAVIS and its relatives reported on GitHub. Each test names its report."""
 
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -38,18 +37,15 @@ def scores(ranked):
     return {entry.answer: entry.score for entry in ranked}
 
 
-def test_lavis_231_the_documented_stand_in_for_decord_is_enough(tmp_path):
-    pytest.importorskip("lavis")
-    page = (Path(__file__).parents[1] / "docs/lavis.md").read_text()
-    (tmp_path / "decord.py").write_text(re.search(r"# no-decord/decord.py\n(.*?)```", page, re.DOTALL)[1])
+def test_lavis_231_answering_needs_no_decord(tmp_path, blip_run, picture):
+    (tmp_path / "decord.py").write_text("raise ImportError('no build for this platform')")
     script = (
-        "import lavis_hybridprompt, lavis.models, decord; print(decord.VideoReader, lavis.models.model_zoo)"
+        f"import lavis_hybridprompt as hp; print(hp.load({str(blip_run)!r}).ask({str(picture)!r}, 'Why?'))"
     )
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True
     )
-    assert done.stdout.startswith("None")
-    assert "hybrid_prompt" in done.stdout
+    assert done.stdout.startswith("[Answer(")
 
 
 @pytest.mark.parametrize("content", [None, '<?xml version="1.0"?><Error><Code>BlobNotFound</Code></Error>'])

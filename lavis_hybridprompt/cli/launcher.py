@@ -26,24 +26,24 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with console():
         if not is_main:
             logging.getLogger("lavis_hybridprompt").setLevel(logging.ERROR)
-        metrics = _through_lavis(args) if find_spec("lavis") else _without_lavis(args)
+        metrics = _run(args)
         if is_main:
             show_json({key: value for key, value in metrics.items() if key not in ("counts", "by_topic")})
 
 
-def _through_lavis(args: argparse.Namespace) -> dict[str, Any]:
-    if lacking := load_plugin():
-        logger.warning("This run does without %s.", " ".join(lacking.split()))
-        return _without_lavis(args)
-
-    from lavis_hybridprompt.plugin.runner import launch
-
-    return launch(args)
-
-
-def _without_lavis(args: argparse.Namespace) -> dict[str, Any]:
+def _run(args: argparse.Namespace) -> dict[str, Any]:
     from lavis_hybridprompt.training.recipe import Recipe
     from lavis_hybridprompt.training.run import run_recipe
 
+    # LAVIS takes seconds to load, so a bad recipe or a missing file is refused first.
     recipe = Recipe.read(args.cfg_path, args.options)
+    for data in recipe.datasets.named.values():
+        if data.if_missing:
+            data.check_files_exist()
+    if find_spec("lavis"):
+        if not (lacking := load_plugin()):
+            from lavis_hybridprompt.plugin.runner import launch
+
+            return launch(args)
+        logger.warning("This run does without %s.", " ".join(lacking.split()))
     return run_recipe(recipe, recipe.datasets.read())

@@ -4,6 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+
+pytest.importorskip("lavis")
+
 from lavis.processors.blip_processors import BlipImageEvalProcessor
 from lavis_reference import answer_log_probabilities, ranking_of
 from PIL import Image

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -19,7 +20,9 @@ pytest_plugins = ["user_fixtures"]
 def serving(log, *words):
     with log.open("w") as file:
         command = [sys.executable, "-m", "lavis_hybridprompt", "serve", "--port", "0", *map(str, words)]
-        process = subprocess.Popen(command, stdout=file, stderr=file)
+        # A shell starts background jobs with Ctrl-C ignored, which the server would inherit.
+        heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        process = subprocess.Popen(command, stdout=file, stderr=file, preexec_fn=heed_ctrl_c)
     try:
         wait_until(lambda: "Ctrl-C" in log.read_text() or process.poll() is not None)
         found = re.search(r"Serving at (http://127\.0\.0\.1:\d+) ", log.read_text())

@@ -14,7 +14,7 @@ import lavis_hybridprompt as hp
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.store.averaging import average_tensors, last_snapshots
 from lavis_hybridprompt.store.model_folder import StoredModel
-from lavis_hybridprompt.training import job, trainer
+from lavis_hybridprompt.training import job, selection
 from lavis_hybridprompt.training.task import Task
 
 SHORT = ["run.max_epoch=1", "run.batch_size_train=64"]
@@ -50,9 +50,9 @@ def stepped_on(monkeypatch):
 @pytest.fixture
 def fitted_on(monkeypatch):
     """The rows of each fit of the mix."""
-    fits, fit_mix = [], trainer.fit_mix
+    fits, fit_mix = [], selection.fit_mix
     monkeypatch.setattr(
-        trainer, "fit_mix", lambda job, rows, *rest: fits.append(rows) or fit_mix(job, rows, *rest)
+        selection, "fit_mix", lambda job, rows, *rest: fits.append(rows) or fit_mix(job, rows, *rest)
     )
     return fits
 
