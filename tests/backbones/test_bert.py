@@ -25,7 +25,7 @@ def bert():
 
 @pytest.fixture(scope="module")
 def tokenizer():
-    return BertTokenizer(Checkpoint.find(NAME).file.with_name("vocab.txt"))
+    return BertTokenizer(str(Checkpoint.find(NAME).file.with_name("vocab.txt")))
 
 
 @torch.no_grad()

@@ -15,8 +15,9 @@ NEW = {"How many are there in this picture?": "7"}
 # Tiny random weights need high rates, and their decoder hardly reads the question.
 THOROUGH = ["run.max_steps=24", "run.validate_every=99", "run.batch_size_train=6"]
 THOROUGH += ["run.init_lr=5e-3", "run.head_lr=5e-3"]
-KINDS = {"ensemble": [], "quick": [], "hybrid_prompt": ["model.prior=none"]}
-KINDS["tcf"] = ["run.init_lr=1e-3", "run.max_steps=72"]  # a higher rate saturates its pooler
+# With no probe, the network alone must tell the questions apart, which takes more and gentler steps.
+PATIENT = ["run.init_lr=1e-3", "run.max_steps=72"]
+KINDS = {"ensemble": [], "quick": [], "hybrid_prompt": ["model.prior=none", *PATIENT], "tcf": PATIENT}
 IMAGES = 16
 
 
