@@ -35,11 +35,8 @@ def _run(args: argparse.Namespace) -> dict[str, Any]:
     from lavis_hybridprompt.training.recipe import Recipe
     from lavis_hybridprompt.training.run import run_recipe
 
-    # LAVIS takes seconds to load, so a bad recipe or a missing file is refused first.
+    # LAVIS takes seconds to load, so a bad recipe is refused first. Only it knows a stock recipe's files.
     recipe = Recipe.read(args.cfg_path, args.options)
-    for data in recipe.datasets.named.values():
-        if data.if_missing:
-            data.check_files_exist()
     if find_spec("lavis"):
         if not (lacking := load_plugin()):
             from lavis_hybridprompt.plugin.runner import launch
