@@ -25,9 +25,10 @@ class Decoding:
     Without gradients, all that it has read stays cached, so it must not outlive a change of the weights.
     """
 
-    def __init__(self, head: Callable[[Tensor], Tensor], end: int) -> None:
-        self._head, self._end = head, end
-        self._cached = _Progress(cached=True)
+    def __init__(self, head: Callable[[Tensor], Tensor], end: int, known: Sequence[Tensor] = ()) -> None:
+        """`known` are the keys and values of prompts' beginnings, as a `TokenTree` takes them."""
+        self._head, self._end, self._known = head, end, known
+        self._cached = _Progress(known, cached=True)
 
     def states(self, prefixes: Sequence[tuple[int, Tokens]]) -> Tensor:
         """The final state after each prefix, [n, D]. The empty one stands before the first answer token."""
@@ -69,7 +70,7 @@ class Decoding:
 
     def _read(self, prefixes: Sequence[tuple[int, Tokens]]) -> tuple[list[list[int]], dict[int, Tensor]]:
         """Each prefix's nodes, from the prompt's last on, and their final states."""
-        progress = _Progress(cached=False) if torch.is_grad_enabled() else self._cached
+        progress = _Progress(self._known, cached=False) if torch.is_grad_enabled() else self._cached
         paths = []
         for question, tokens in prefixes:
             if question not in progress.prompts:
@@ -90,8 +91,8 @@ class Decoding:
 
 
 class _Progress:
-    def __init__(self, *, cached: bool) -> None:
-        self.tree = TokenTree(cached=cached)
+    def __init__(self, known: Sequence[Tensor], *, cached: bool) -> None:
+        self.tree = TokenTree(known, cached=cached)
         self.prompts: dict[int, int] = {}
         self.states: dict[int, Tensor] = {}
 

@@ -20,7 +20,7 @@ _ACCELERATOR_GROUP = 64
 @dataclass(frozen=True)
 class Visual:
     features: Tensor
-    """[R, width]: a ViT's class token and patches, or a detector's regions."""
+    """[R, width]: a ViT's class token and patches, or a detector's regions. SmolVLM's are keys and values."""
     boxes: Tensor | None = None
     """[R, 4] corners between 0 and 1, for regions. They stay on the host."""
     tags: tuple[str, ...] = ()

@@ -1,29 +1,28 @@
-"""SmolVLM, from its Hugging Face checkpoint: SigLIP reads an image's tiles, and Llama answers."""
+"""SmolVLM, from its Hugging Face checkpoint: SigLIP reads an image's tiles, and Llama answers.
 
-import math
+Adapters act only from the question on. So an image's keys and values never change, and they are its features:
+training reads each image once, whatever the number of epochs.
+"""
+
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
 from lavis_hybridprompt.backbones.decoder import Decoding
-from lavis_hybridprompt.backbones.images import ImageEncoder, Preprocessing, Visual, cut_into_squares
+from lavis_hybridprompt.backbones.images import Visual
+from lavis_hybridprompt.backbones.siglip import TileEncoder
 from lavis_hybridprompt.backbones.tokenizer import BytePairTokenizer, Tokens
 from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.nn.attention import AttentionLayout
 from lavis_hybridprompt.nn.checkpoint import Checkpoint, load_frozen
 from lavis_hybridprompt.nn.kv_cache import ROOT, Pass, TokenTree
-from lavis_hybridprompt.nn.linear import Linear, unloaded
+from lavis_hybridprompt.nn.linear import Linear
 from lavis_hybridprompt.nn.llama import Llama, LlamaShape
-from lavis_hybridprompt.nn.transformer import Block, BlockShape, Stack, look_up
+from lavis_hybridprompt.nn.transformer import look_up
 
-MOST_TILES = 6
-"""The model has names for six rows and six columns."""
-_ENLARGEMENT = 2
-"""A tile is only 64 tokens, so small print is read far better at twice its size. Tiles stop there."""
 INSTRUCTION = "\nGive a very brief answer."
 
 # Each piece of our names that the checkpoint spells otherwise, in the order in which they are replaced.
@@ -61,111 +60,6 @@ _THEIR_NAMES = {
 }
 
 
-@dataclass(frozen=True)
-class Tiling(Preprocessing):
-    """The image stretched over a grid of tiles, and below them a row that starts with the whole image."""
-
-    mean: tuple[float, ...] = (0.5, 0.5, 0.5)
-    std: tuple[float, ...] = (0.5, 0.5, 0.5)
-    tiles: int = 1
-
-    def grid(self, width: int, height: int) -> tuple[int, int]:
-        """Rows and columns; none if one tile is enough."""
-        longer = max(width, height)
-        along = min(self.tiles, math.ceil(_ENLARGEMENT * longer / self.size))
-        if along == 1:
-            return 0, 0
-        # A side that overhangs a tile by less than a pixel gets no further one.
-        rows, columns = (
-            math.ceil(max(1, along * self.size * side // longer) / self.size) for side in (height, width)
-        )
-        return rows, columns
-
-    def __call__(self, image: Image.Image) -> Tensor:
-        """An RGB image gives [3, (rows + 1) * size, columns * size], or [3, size, size] without tiles."""
-        rows, columns = self.grid(*image.size)
-        sheet = Image.new("RGB", (max(1, columns) * self.size, (rows + 1) * self.size))
-        if rows:
-            image = image.resize((columns * self.size, rows * self.size), Image.Resampling.LANCZOS)
-            sheet.paste(image)
-        sheet.paste(image.resize((self.size, self.size), Image.Resampling.LANCZOS), (0, rows * self.size))
-        return self.normalize(sheet)
-
-
-class TileEncoder(ImageEncoder):
-    """SigLIP and the connector. A visual holds each tile's tokens and corners, the whole image's last."""
-
-    preprocessing: Tiling
-
-    def __init__(self, config: Mapping[str, Any], width: int, source: str) -> None:
-        super().__init__()
-        # A stored config leaves out the values that are transformers' defaults.
-        vision = config["vision_config"]
-        shape = BlockShape(
-            width=vision.get("hidden_size", 1152),
-            hidden=vision.get("intermediate_size", 3072),
-            heads=vision.get("num_attention_heads", 16),
-            pre_norm=True,
-            eps=vision.get("layer_norm_eps", 1e-6),
-            gelu="tanh",
-        )
-        self.source = source
-        self.preprocessing = Tiling(vision.get("image_size", 224))
-        self.patch_size, self.shuffle = vision.get("patch_size", 32), config.get("scale_factor", 2)
-        self.patches = Linear(3 * self.patch_size**2, shape.width)
-        self.positions = unloaded((self.preprocessing.size // self.patch_size) ** 2, shape.width)
-        self.stack = Stack(Block(shape) for _ in range(vision.get("num_hidden_layers", 12)))
-        self.final_norm = nn.LayerNorm(shape.width, shape.eps)
-        self.connector = Linear(shape.width * self.shuffle**2, width, bias=False)
-
-    @property
-    def tiles(self) -> int:
-        """At most so many tiles on the longer side; 1 is the whole image only."""
-        return self.preprocessing.tiles
-
-    @tiles.setter
-    def tiles(self, tiles: int) -> None:
-        if not 1 <= tiles <= MOST_TILES:
-            raise InputError(f"tiles must be between 1 and {MOST_TILES}, not {tiles}.")
-        self.preprocessing = replace(self.preprocessing, tiles=tiles)
-
-    @property
-    def identity(self) -> str | None:
-        if self.positions.requires_grad:
-            return None
-        return f"siglip {self.source} {self.preprocessing} {self.patches.dtype} {self.positions.device.type}"
-
-    def forward(self, pixels: Sequence[Tensor] | Tensor) -> list[Visual]:
-        size = self.preprocessing.size
-        boxes = [_corners(sheet.shape[1] // size - 1, sheet.shape[2] // size) for sheet in pixels]
-        counts = [len(corners) for corners in boxes]
-        sheets = zip(pixels, counts, strict=True)
-        tiles = [tile for sheet, count in sheets for tile in cut_into_squares(sheet[None], size)[0, :count]]
-        features = torch.cat([self._encode(group) for group in self.groups(tiles)]).split(counts)
-        return [
-            Visual(tokens.flatten(0, 1), corners) for tokens, corners in zip(features, boxes, strict=True)
-        ]
-
-    def _encode(self, tiles: Tensor) -> Tensor:
-        count, patches = len(tiles), len(self.positions)
-        x = self.patches(cut_into_squares(tiles, self.patch_size).flatten(2).flatten(0, 1))
-        x = (x.unflatten(0, (count, patches)) + self.positions.float()).flatten(0, 1)
-        x = self.final_norm(self.stack(x, AttentionLayout.within([patches] * count)))
-        # The pixel shuffle: a square of neighbouring patches becomes one token.
-        side = math.isqrt(patches) // self.shuffle
-        x = x.view(count, side, self.shuffle, side, -1).transpose(2, 3).reshape(count * side**2, -1)
-        return self.connector(x).unflatten(0, (count, -1))
-
-
-def _corners(rows: int, columns: int) -> Tensor:
-    tiles = [
-        (column / columns, row / rows, (column + 1) / columns, (row + 1) / rows)
-        for row in range(rows)
-        for column in range(columns)
-    ]
-    return torch.tensor([*tiles, (0.0, 0.0, 1.0, 1.0)])
-
-
 class SmolVLMBackbone(nn.Module):
     longest_question = 1024
 
@@ -178,7 +72,9 @@ class SmolVLMBackbone(nn.Module):
         self.tokenizer = BytePairTokenizer(checkpoint.file.with_name("tokenizer.json"))
         with checkpoint.expecting_tensors():
             self.language = Llama(_language_shape(config["text_config"]))
-            self.vision = TileEncoder(config, self.language.shape.width, checkpoint.source)
+            self.vision = TileEncoder(
+                config, self.language.shape.width, checkpoint.source, self._read_prefixes
+            )
             load_frozen(self, self._our_tensors(checkpoint), checkpoint.file)
         self.vision.tiles = tiles
 
@@ -195,7 +91,7 @@ class SmolVLMBackbone(nn.Module):
     def add_adapters(self, rank: int) -> None:
         for layer in self.language.layers.modules():
             if isinstance(layer, Linear):
-                layer.add_adapter(rank)
+                layer.add_adapter(rank, switchable=True)
 
     def decoding(self, visuals: Sequence[Visual], images: Sequence[int], texts: Sequence[str]) -> Decoding:
         """Question `i` is `texts[i]`, about `visuals[images[i]]`."""
@@ -205,6 +101,21 @@ class SmolVLMBackbone(nn.Module):
                     f"The question '{text[:40]}...' is too long: over {self.longest_question} tokens."
                 )
         return _SmolVLMDecoding(self, visuals, images, texts)
+
+    @torch.no_grad()
+    def _read_prefixes(self, visuals: list[Visual]) -> list[Visual]:
+        """From the images' tokens to the keys and values of the prompts up to the question."""
+        language, tree = self.language, TokenTree(cached=True)
+        # Ids past the vocabulary are rows of the features.
+        firsts = accumulate((len(visual.features) for visual in visuals), initial=language.shape.words)
+        prompts = list(map(self.image_prompt, visuals, firsts))
+        for image, prompt in enumerate(prompts):
+            tree.extend(ROOT, prompt, image)
+        features = torch.cat([visual.features for visual in visuals])
+        for nodes in tree.unread(set()):
+            language(look_up(nodes.tokens, language.words, features), nodes, adapted=False)
+        spans = pairwise(accumulate(map(len, prompts), initial=0))
+        return [replace(v, features=tree.cache.rows(*span)) for v, span in zip(visuals, spans, strict=True)]
 
     def image_prompt(self, visual: Visual, first: int) -> Tokens:
         """The prompt up to the question. The visual's features have the ids from `first` on."""
@@ -257,20 +168,13 @@ class _SmolVLMDecoding(Decoding):
     def __init__(
         self, model: SmolVLMBackbone, visuals: Sequence[Visual], images: Sequence[int], texts: Sequence[str]
     ) -> None:
-        super().__init__(model.language.head, model.tokenizer.end)
+        super().__init__(model.language.head, model.tokenizer.end, [visual.features for visual in visuals])
         self._model, self._images, self._texts = model, images, texts
-        self._features = torch.cat([visual.features for visual in visuals]).to(model.language.words.device)
-        self._image_prompts = []
-        first = model.language.shape.words  # ids past the vocabulary are rows of the features
-        for visual in visuals:
-            self._image_prompts.append(model.image_prompt(visual, first))
-            first += len(visual.features)
 
     def _add_prompt(self, tree: TokenTree, question: int) -> int:
-        image = self._images[question]
-        trunk = tree.extend(ROOT, self._image_prompts[image], ("image", image))
-        return tree.extend(trunk[-1], self._model.question_prompt(self._texts[question]), question)[-1]
+        prompt = self._model.question_prompt(self._texts[question])
+        return tree.extend(tree.prefix_ends[self._images[question]], prompt, question)[-1]
 
     def _forward(self, nodes: Pass) -> Tensor:
         language = self._model.language
-        return language(look_up(nodes.tokens, language.words, self._features), nodes)
+        return language(look_up(nodes.tokens, language.words, None), nodes)

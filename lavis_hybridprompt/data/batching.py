@@ -4,7 +4,6 @@ import random
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain, groupby
 
 from lavis_hybridprompt.data.records import Record
 
@@ -51,37 +50,19 @@ class Step:
 
 
 def training_steps(
-    records: Sequence[Record],
-    seed: str,
-    batch_size: int,
-    accumulation: int,
-    rank: int,
-    world_size: int,
-    costly_images: int | None = None,
+    records: Sequence[Record], seed: str, batch_size: int, accumulation: int, rank: int, world_size: int
 ) -> list[Step]:
-    """One epoch. Which questions share a step depends only on the seed and the global batch size.
-
-    `costly_images` is for a network that spends most on the image: more of its questions then stay together,
-    and a batch has at most that many images.
-    """
-    together = _TRAINING_QUESTIONS_PER_IMAGE * (2 if costly_images else 1)
-    rng = random.Random(seed)
+    """One epoch. Which questions share a step depends only on the seed and the global batch size."""
+    rng, together = random.Random(seed), _TRAINING_QUESTIONS_PER_IMAGE
     parts = [part for group in _by_image(records) for part in _cut(rng.sample(group, len(group)), together)]
     rng.shuffle(parts)
     steps = []
     for step in _cut([place for part in parts for place in part], batch_size * accumulation * world_size):
         mine = step[len(step) * rank // world_size : len(step) * (rank + 1) // world_size]
         batches = _cut(mine, batch_size)
-        if costly_images:
-            batches = [part for batch in batches for part in _with_few_images(records, batch, costly_images)]
         # A process with no question still takes part in the exchange of gradients.
         steps.append(Step(batches or [step[:1]], [len(batch) / len(step) for batch in batches] or [0.0]))
     return steps
-
-
-def _with_few_images(records: Sequence[Record], batch: Batch, most: int) -> list[Batch]:
-    groups = [list(places) for _, places in groupby(batch, lambda place: records[place].image)]
-    return [list(chain(*groups[start : start + most])) for start in range(0, len(groups), most)]
 
 
 def distinct_images(records: Sequence[Record]) -> tuple[list[str], list[int]]:

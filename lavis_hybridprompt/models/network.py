@@ -39,11 +39,6 @@ class Network(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    @property
-    def images_in_a_pass(self) -> int | None:
-        """A bound on the memory of training, for a network in which the image takes most of it."""
-        return None
-
     def can_read(self, question: str) -> bool:
         raise NotImplementedError
 

@@ -15,8 +15,6 @@ from lavis_hybridprompt.models.vocabulary import Vocabulary
 from lavis_hybridprompt.nn.checkpoint import Checkpoint
 from lavis_hybridprompt.nn.linear import set_precision
 
-_TILES_IN_A_PASS = 8
-
 
 class SmolVLM(Network):
     settings: SmolVLMSettings
@@ -39,10 +37,6 @@ class SmolVLM(Network):
 
     def set_tiles(self, tiles: int) -> None:
         self.settings, self.backbone.vision.tiles = self.settings.changed(tiles=tiles), tiles
-
-    @property
-    def images_in_a_pass(self) -> int:
-        return max(1, _TILES_IN_A_PASS // self.backbone.vision.tiles**2)
 
     def can_write(self, answer: str) -> bool:
         return self.backbone.tokenizer.can_write(answer)

@@ -26,15 +26,22 @@ class TokenTree:
     computes, down to the rounding, does not depend on the questions beside it.
     """
 
-    def __init__(self, *, cached: bool) -> None:
+    def __init__(self, prefixes: Sequence[Tensor] = (), *, cached: bool) -> None:
+        """`prefixes` have been read already, each into keys and values as `KVCache.rows` gives them."""
         self.tokens: list[int] = []
         self.parents: list[int] = []
         self.depths: list[int] = []
         self.rows: dict[int, int] = {}
         """Where each node that has been read lies among the keys and values."""
-        self.cache = KVCache() if cached else None
+        self.cache = KVCache(prefixes, keeps=cached)
         self._children: dict[tuple[Hashable, int, int], int] = {}
         self._unread: dict[Hashable, list[int]] = {}
+        self.prefix_ends = [
+            self.extend(ROOT, range(prefix.shape[3]), ("prefix", place))[-1]
+            for place, prefix in enumerate(prefixes)
+        ]
+        self.rows.update((node, node) for node in range(len(self.tokens)))
+        self._unread.clear()
 
     def extend(self, node: int, tokens: Iterable[int], owner: Hashable) -> list[int]:
         """The nodes of `tokens` below `node`, of which the missing ones are added."""
@@ -57,7 +64,7 @@ class TokenTree:
         for owner, nodes in unread.items():
             for start in range(0, len(nodes), _LONGEST_RUN):
                 run = nodes[start : start + _LONGEST_RUN]
-                if self.cache and size + len(run) > _TOKENS_PER_PASS:
+                if self.cache.keeps and size + len(run) > _TOKENS_PER_PASS:
                     yield Pass(self, runs, outputs)
                     runs, size = [], 0
                 runs.append((owner, run))
@@ -91,18 +98,27 @@ class TokenTree:
 class KVCache:
     """Each layer's keys and values as [2, H, rows, d], with room to grow."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefixes: Sequence[Tensor], *, keeps: bool) -> None:
+        """Gradients cannot pass through what it `keeps`. Otherwise it holds only the prefixes."""
+        self._prefixes, self.keeps = prefixes, keeps
         self._layers: dict[int, Tensor] = {}
 
     def write(self, layer: int, start: int, new: Tensor) -> Tensor:
         """Put `new` at the rows from `start` on, and return all rows."""
         _, heads, rows, width = new.shape
-        kept = self._layers.get(layer, new[:, :, :0])
+        if layer not in self._layers:
+            table = torch.cat([*(prefix[layer] for prefix in self._prefixes), new], 2)
+            return self._layers.setdefault(layer, table) if self.keeps else table
+        kept = self._layers[layer]
         if start + rows > kept.shape[2]:
             self._layers[layer] = new.new_empty(2, heads, (start + rows) * 3 // 2, width)
             self._layers[layer][:, :, :start] = kept[:, :, :start]
         self._layers[layer][:, :, start : start + rows] = new
         return self._layers[layer]
+
+    def rows(self, start: int, stop: int) -> Tensor:
+        """[layers, 2, H, rows, d]"""
+        return torch.stack([table[:, :, start:stop] for table in self._layers.values()])
 
 
 class Pass:
@@ -177,13 +193,12 @@ class _Runs:
 @dataclass
 class TreeAttention:
     runs: _Runs
-    cache: KVCache | None
+    cache: KVCache
     layer: int
     start: int
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """As `AttentionLayout.attend`, given the new nodes' keys and values alone."""
-        table = torch.stack([keys.transpose(0, 1), values.transpose(0, 1)])
-        if self.cache:
-            table = self.cache.write(self.layer, self.start, table)
+        new = torch.stack([keys.transpose(0, 1), values.transpose(0, 1)])
+        table = self.cache.write(self.layer, self.start, new)
         return self.runs.attend(queries, table) if len(queries) else queries

@@ -1,9 +1,9 @@
 """The one matrix product of every backbone: mixed precision, low-rank adapters, prepacked weights."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +15,10 @@ from lavis_hybridprompt.nn.mapping import release
 
 Gelu = bool | Literal["tanh"]
 """Whether a GELU follows the product: the exact one, or its approximation by tanh."""
+Prepared = TypeVar("Prepared")
+
+_FROZEN_USES = ("_plain", "_packed", "_packed_transpose")
+"""These read no adapter."""
 
 
 @cache
@@ -34,15 +38,12 @@ def unloaded(*shape: int) -> nn.Parameter:
     return nn.Parameter(torch.empty(shape), requires_grad=False)
 
 
-class _Prepared(NamedTuple):
-    weight: Tensor
-    bias: Tensor | None
-    adapter: tuple[Tensor, Tensor] | None = None
+def _can_prepack(tensor: Tensor) -> bool:
+    return tensor.is_cpu and onednn.can_prepack(tensor.dtype)
 
 
-def _prepacked(weight: Tensor, dtype: torch.dtype) -> Tensor:
-    weight = weight.to(dtype)
-    return onednn.prepack(weight) if weight.is_cpu and onednn.can_prepack(dtype) else weight
+def _prepacked(weight: Tensor) -> Tensor:
+    return onednn.prepack(weight) if _can_prepack(weight) else weight
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: str | None = None) -> Tensor:
@@ -53,6 +54,19 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: str | 
 
 def _activate(x: Tensor, gelu: str | None) -> Tensor:
     return F.gelu(x, approximate=gelu) if gelu else x
+
+
+class _FrozenProduct(torch.autograd.Function):
+    """Torch's own product packs the weight anew in each call, and has no gradient for a prepacked one."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None, transposed: Tensor) -> Tensor:
+        context.transposed = transposed
+        return _product(x, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
+        return _product(gradients[0].contiguous(), context.transposed), None, None, None
 
 
 class Linear(nn.Module):
@@ -79,7 +93,9 @@ class Linear(nn.Module):
         self.gelu = "none" if gelu is True else gelu or None
         """The approximation, as torch names it; None for no GELU."""
         self.precision: Precision = "float32"
-        self._prepared: tuple[object, _Prepared] | None = None
+        self._switchable = False
+        self._prepared: dict[str, tuple[object, Any]] = {}
+        """Converted weights by their use, each with the state of the parameters that it was made from."""
 
     @property
     def dtype(self) -> torch.dtype:
@@ -93,64 +109,95 @@ class Linear(nn.Module):
         self.bias = nn.Parameter(torch.zeros(self.bias.shape) + bias)
         return self
 
-    def add_adapter(self, rank: int) -> None:
-        """Train `weight + up @ down` instead of the weight. It starts as no change."""
+    def add_adapter(self, rank: int, *, switchable: bool = False) -> None:
+        """Train `weight + up @ down` instead of the weight. It starts as no change.
+
+        A call can leave a `switchable` adapter out, and then rounds alike in training and outside it.
+        """
+        self._switchable = switchable
         inputs, device = self.weight.shape[1], self.weight.device
         self.down = nn.Parameter((torch.randn(rank, inputs) / math.sqrt(inputs)).to(device))
         self.up = nn.Parameter(torch.zeros(self.outputs, rank, device=device))
 
     def train(self, mode: bool = True) -> "Linear":
-        if mode and not self.training and any(parameter.requires_grad for parameter in self.parameters()):
-            self._prepared = None  # fused optimizers change weights without raising their version
+        if mode:
+            self._forget_what_trains()
         return super().train(mode)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def _forget_what_trains(self) -> None:
+        """Fused optimizers change weights without raising their version."""
+        lasting = () if self.weight.requires_grad else _FROZEN_USES
+        self._prepared = {use: entry for use, entry in self._prepared.items() if use in lasting}
+
+    def forward(self, x: Tensor, *, adapted: bool = True) -> Tensor:
         x = x.to(self.dtype)
         inference = not self.training and not torch.is_grad_enabled()
-        weight, bias, adapter = self._weights(x.dtype, inference)
-        if self.up is not None and self.down is not None and not inference:
-            y = F.linear(x, weight, bias).addmm_(F.linear(x, self.down.to(x.dtype)), self.up.to(x.dtype).T)
-        elif adapter:
-            y = _product(x, weight, bias).add_(_product(_product(x, adapter[0]), adapter[1]))
+        if not inference:
+            self._forget_what_trains()
+        if self.weight.requires_grad and not inference:
+            return _activate(F.linear(x, self._matrix(x.dtype), self._bias(x.dtype)), self.gelu)
+        if self.up is None or self.down is None or not adapted:
+            if inference:
+                return _product(x, *self._kept(self._packed), self.gelu)
+            return _activate(self._frozen_product(x), self.gelu)
+        if not inference:
+            y = self._frozen_product(x).addmm_(F.linear(x, self.down.to(x.dtype)), self.up.to(x.dtype).T)
+        # Merged in bfloat16, each change of less than half a step would be rounded back to the stored weight.
+        elif self._switchable or self.weight.dtype == x.dtype == torch.bfloat16:
+            down, up = self._kept(self._packed_adapter)
+            y = _product(x, *self._kept(self._packed)).add_(_product(_product(x, down), up))
         else:
-            return _product(x, weight, bias, self.gelu)
+            return _product(x, *self._kept(self._merged), self.gelu)
         return _activate(y, self.gelu)
 
-    def _weights(self, dtype: torch.dtype, inference: bool) -> _Prepared:
-        if self.weight.requires_grad and not inference:
-            self._prepared = None
-            return _Prepared(self._matrix().to(dtype), self._bias(dtype))
-        used = self._parameters.values() if inference else (self.weight, self.bias)
-        key = (dtype, inference, [(part.data_ptr(), part._version) for part in used if part is not None])
-        if self._prepared is None or self._prepared[0] != key:
-            self._prepared = None
+    def _frozen_product(self, x: Tensor) -> Tensor:
+        # In float32, packing gains too little to pay for two more copies of the weight.
+        if not ((self._switchable or x.dtype == torch.bfloat16) and _can_prepack(x)):
+            return F.linear(x, *self._kept(self._plain))
+        if not (x.requires_grad and torch.is_grad_enabled()):
+            return _product(x, *self._kept(self._packed))
+        return _FrozenProduct.apply(x, *self._kept(self._packed), self._kept(self._packed_transpose))
+
+    def _kept(self, prepare: Callable[[], Prepared]) -> Prepared:
+        """Its result, made again only after a change of the parameters that it reads."""
+        use = prepare.__name__
+        read = (self.weight, self.bias) if use in _FROZEN_USES else self._parameters.values()
+        state = self.dtype, [(part.data_ptr(), part._version) for part in read if part is not None]
+        if use not in self._prepared or self._prepared[use][0] != state:
+            self._prepared.pop(use, None)
             with torch.inference_mode(False), torch.no_grad():
-                self._prepared = key, self._prepare(dtype, inference)
+                self._prepared[use] = state, prepare()
             for name in self._matrix_names:
                 release(getattr(self, name))
-        return self._prepared[1]
+        return self._prepared[use][1]
 
-    def _matrix(self) -> Tensor:
+    def _plain(self) -> tuple[Tensor, Tensor | None]:
+        return self._matrix(self.dtype).detach(), self._bias(self.dtype)
+
+    def _packed(self) -> tuple[Tensor, Tensor | None]:
+        weight, bias = self._plain()
+        return _prepacked(weight), bias
+
+    def _packed_transpose(self) -> Tensor:
+        return _prepacked(self._matrix(self.dtype).T.contiguous())
+
+    def _packed_adapter(self) -> list[Tensor]:
+        return [_prepacked(part.detach().to(self.dtype)) for part in (self.down, self.up) if part is not None]
+
+    def _merged(self) -> tuple[Tensor, Tensor | None]:
+        assert self.up is not None and self.down is not None
+        weight = torch.addmm(self._matrix(torch.float32), self.up, self.down)
+        return _prepacked(weight.to(self.dtype)), self._bias(self.dtype)
+
+    def _matrix(self, dtype: torch.dtype) -> Tensor:
         parts = [getattr(self, name) for name in self._matrix_names]
-        return torch.cat(parts) if len(parts) > 1 else self.weight
+        return (torch.cat(parts) if len(parts) > 1 else self.weight).to(dtype)
 
     def _bias(self, dtype: torch.dtype) -> Tensor | None:
         return None if self.bias is None else self.bias.to(dtype)
 
-    def _prepare(self, dtype: torch.dtype, inference: bool) -> _Prepared:
-        weight, bias, adapter = self._matrix().detach(), self._bias(dtype), None
-        if not inference:
-            return _Prepared(weight.to(dtype), bias)
-        if self.up is not None and self.down is not None:
-            if weight.dtype == dtype == torch.bfloat16:
-                # Merged, each change of less than half a step would be rounded back to the stored weight.
-                adapter = _prepacked(self.down.detach(), dtype), _prepacked(self.up.detach(), dtype)
-            else:
-                weight = torch.addmm(weight.float(), self.up, self.down)
-        return _Prepared(_prepacked(weight, dtype), bias, adapter)
-
     def __getstate__(self) -> dict[str, object]:
-        return {**self.__dict__, "_prepared": None}  # prepacked weights cannot be copied
+        return {**self.__dict__, "_prepared": {}}  # prepacked weights cannot be copied
 
 
 def set_precision(module: nn.Module, precision: Precision) -> None:

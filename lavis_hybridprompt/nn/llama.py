@@ -63,10 +63,14 @@ class LlamaBlock(nn.Module):
         self.gate_up = Linear(shape.width, (shape.hidden, shape.hidden), bias=False)
         self.contract = Linear(shape.hidden, shape.width, bias=False)
 
-    def forward(self, x: Tensor, rotate: Rotation, tree: TreeAttention, kept: Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, rotate: Rotation, tree: TreeAttention, kept: Tensor | None, adapted: bool
+    ) -> Tensor:
         """If only some rows are `kept`, the others give their keys and values and go no further."""
         heads, kv_heads = self.shape.heads, self.shape.kv_heads
-        projected = self.qkv(self.attention_norm(x)).unflatten(1, (-1, self.shape.head_width))
+        projected = self.qkv(self.attention_norm(x), adapted=adapted).unflatten(
+            1, (-1, self.shape.head_width)
+        )
         turning, values = projected.split([heads + kv_heads, kv_heads], 1)
         queries, keys = rotate(turning).split([heads, kv_heads], 1)
         if kept is not None:
@@ -74,9 +78,9 @@ class LlamaBlock(nn.Module):
         read = tree.attend(queries, keys, values)
         if not len(x):
             return x
-        x = x + self.output(read.flatten(1))
-        gate, up = self.gate_up(self.mlp_norm(x)).chunk(2, 1)
-        return x + self.contract(F.silu(gate) * up)
+        x = x + self.output(read.flatten(1), adapted=adapted)
+        gate, up = self.gate_up(self.mlp_norm(x), adapted=adapted).chunk(2, 1)
+        return x + self.contract(F.silu(gate) * up, adapted=adapted)
 
 
 class Llama(nn.Module):
@@ -90,13 +94,13 @@ class Llama(nn.Module):
         self.recompute = False
         """Activation checkpointing: keep only each block's input for the backward pass."""
 
-    def forward(self, x: Tensor, nodes: Pass) -> Tensor:
+    def forward(self, x: Tensor, nodes: Pass, *, adapted: bool = True) -> Tensor:
         """The vectors of a pass's nodes [T, D] give the final states of its outputs."""
         rotate = Rotation(to_device(nodes.positions, x.device), self.shape)
         outputs = to_device(list(nodes.outputs.values()), x.device, torch.long)
         recompute = self.recompute and self.training and torch.is_grad_enabled()
         for layer, block in enumerate(self.layers):
             last = layer == len(self.layers) - 1
-            inputs = x, rotate, nodes.at(layer, outputs_only=last), outputs if last else None
+            inputs = x, rotate, nodes.at(layer, outputs_only=last), outputs if last else None, adapted
             x = checkpoint(block, *inputs, use_reentrant=False) if recompute else block(*inputs)
         return self.final_norm(x)

@@ -12,7 +12,7 @@ from torch import Tensor
 from lavis_hybridprompt.answering.batch import Picture
 from lavis_hybridprompt.backbones import region_encoder
 from lavis_hybridprompt.backbones.images import ImageEncoder, Preprocessing
-from lavis_hybridprompt.backbones.smolvlm import Tiling
+from lavis_hybridprompt.backbones.siglip import Tiling
 from lavis_hybridprompt.data.images import ImageLike, load_image
 
 ZOO_PREPROCESSING = Preprocessing(384)

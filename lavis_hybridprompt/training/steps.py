@@ -61,7 +61,7 @@ class Steps:
     def finish_epoch(self, epoch: Epoch, records: Sequence[Record], networks: Sequence[str]) -> None:
         """Take the epoch's remaining steps, and save. On a signal, save and raise KeyboardInterrupt."""
         job, run = self._job, self._job.run
-        plan = self._plan(epoch, records, networks)[self.step - epoch.steps.start : len(epoch.steps)]
+        plan = self._plan(epoch, records)[self.step - epoch.steps.start : len(epoch.steps)]
         encoders = list(dict.fromkeys(job.model.networks[name].vision for name in networks))
         loaded = job.pictures.batches(records, [batch for step in plan for batch in step.batches], encoders)
         title, done = f"Epoch {epoch.number}", len(epoch.steps) - len(plan)
@@ -93,13 +93,11 @@ class Steps:
         if stop or interrupt.is_set():
             raise KeyboardInterrupt(f"Stopped and saved at step {self.step}. The same command resumes.")
 
-    def _plan(self, epoch: Epoch, records: Sequence[Record], networks: Sequence[str]) -> list[Step]:
+    def _plan(self, epoch: Epoch, records: Sequence[Record]) -> list[Step]:
         run = self._job.run
         seeds = [f"{run.seed} {(epoch.number - 1) * epoch.passes + repeat}" for repeat in range(epoch.passes)]
         sizes = run.batch_size_train, run.accum_grad_iters, rank(), world_size()
-        limits = filter(None, (self._job.model.networks[name].images_in_a_pass for name in networks))
-        costly_images = min(limits, default=None)
-        return [step for seed in seeds for step in training_steps(records, seed, *sizes, costly_images)]
+        return [step for seed in seeds for step in training_steps(records, seed, *sizes)]
 
     def _take(
         self,

@@ -14,7 +14,8 @@ from PIL import Image, ImageDraw, ImageFont
 from tiny_smolvlm import write_tiny_smolvlm
 
 from lavis_hybridprompt.backbones import decoder
-from lavis_hybridprompt.backbones.smolvlm import INSTRUCTION, SmolVLMBackbone, Tiling
+from lavis_hybridprompt.backbones.siglip import Tiling
+from lavis_hybridprompt.backbones.smolvlm import INSTRUCTION, SmolVLMBackbone
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.nn.checkpoint import Checkpoint
 from lavis_hybridprompt.nn.linear import set_precision
@@ -50,6 +51,11 @@ def sign(width, height):
 def see(model, *images):
     with torch.no_grad():
         return model.vision([model.vision.preprocessing(image) for image in images])
+
+
+def tokens_of(model, *images):
+    with torch.no_grad():
+        return model.vision.tokens([model.vision.preprocessing(image) for image in images])
 
 
 def decoding(model):
@@ -96,7 +102,7 @@ def test_tiny_weights_give_transformers_logits(tiny, folder):
     theirs, image = their_model(folder), sign(64, 64)
     sheet = tiny.vision.preprocessing(image)
     tiles = [sheet[:, top : top + 32, left : left + 32] for top in (0, 32, 64) for left in (0, 32)]
-    ids = prompt_ids(tiny, *see(tiny, image), theirs.config.image_token_id)
+    ids = prompt_ids(tiny, *tokens_of(tiny, image), theirs.config.image_token_id)
     inputs = {"input_ids": torch.tensor([ids]), "pixel_values": torch.stack(tiles[:5])[None]}
     assert_same_predictions(tiny, theirs, image, inputs, 1e-4)
 
@@ -112,7 +118,7 @@ def test_released_weights_give_transformers_prompt_pixels_and_logits(released, t
     text = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
     image, released.vision.tiles = sign(*size), tiles
     inputs = processor(text=text, images=[image], return_tensors="pt")
-    ids = prompt_ids(released, *see(released, image), theirs.config.image_token_id)
+    ids = prompt_ids(released, *tokens_of(released, image), theirs.config.image_token_id)
     assert ids == inputs["input_ids"][0].tolist()
 
     # One column of tiles. Torch's resize and Pillow's round a few pixels to neighbouring levels.
@@ -149,12 +155,11 @@ def test_an_answers_score_is_the_cross_entropy_of_its_steps(tiny, smoothing, mon
 
 @torch.no_grad()
 def test_later_calls_read_only_new_tokens(tiny):
-    read = []
+    read, answering = [], decoding(tiny)
     tiny.language.register_forward_pre_hook(lambda _, inputs: read.append(len(inputs[0])))
-    answering = decoding(tiny)
     answering.states([(0, ())])
     answering.states([(2, ())])
-    assert read[1] == len(tiny.question_prompt(TEXTS[2]))
+    assert read == [len(tiny.question_prompt(TEXTS[row])) for row in (0, 2)]
     for length in range(1, 41):
         answering.next_tokens([(0, (5,) * length), (2, (6,) * length)])
     answering.log_probabilities([(0, (5,) * 40), (2, (6, 6, 7))])
@@ -178,6 +183,17 @@ def test_training_equals_answering_and_saving_memory_changes_no_gradient(tiny, m
     torch.testing.assert_close(recomputed, gradients, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_training_never_changes_an_images_features(tiny, precision):
+    set_precision(tiny, precision)
+    images = sign(64, 30), sign(12, 12)
+    before = see(tiny, *images)
+    for training in (True, False):
+        with_trained_adapters(tiny).language.train(training)
+        after = see(tiny, *images)
+        assert all(a.features.equal(b.features) for a, b in zip(before, after, strict=True))
+
+
 def test_bfloat16_changes_scores_and_gradients_only_by_rounding(tiny):
     model, results = with_trained_adapters(tiny).train(), []
     adapters = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -195,23 +211,24 @@ def test_bfloat16_changes_scores_and_gradients_only_by_rounding(tiny):
     ("tiles", "size", "grid"),
     [
         (1, (4000, 3000), (0, 0)),
-        (4, (256, 256), (0, 0)),
+        (4, (128, 128), (0, 0)),
         (2, (220, 512), (2, 1)),
-        (4, (300, 512), (2, 2)),
+        (4, (256, 256), (2, 2)),
+        (3, (300, 512), (3, 2)),
         (4, (4000, 3000), (3, 4)),
         (3, (9000, 1), (1, 3)),
     ],
 )
-def test_tiles_follow_the_images_shape_and_enlarge_it_at_most_twice(tiles, size, grid):
+def test_tiles_follow_the_images_shape_and_enlarge_it_at_most_four_times(tiles, size, grid):
     assert Tiling(512, tiles=tiles).grid(*size) == grid
 
 
 def test_a_visual_holds_each_tiles_tokens_and_corners(tiny):
     noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (32, 64, 3), np.uint8))
-    tiled, identity = see(tiny, sign(12, 12), noise)[1], tiny.vision.identity
+    tiled, identity = tokens_of(tiny, sign(8, 8), noise)[1], tiny.vision.identity
     assert tiled.boxes.tolist() == [[0, 0, 0.5, 1], [0.5, 0, 1, 1], [0, 0, 1, 1]]
     tiny.vision.tiles = 1
-    parts = see(tiny, noise.crop((0, 0, 32, 32)), noise.crop((32, 0, 64, 32)), noise)
+    parts = tokens_of(tiny, noise.crop((0, 0, 32, 32)), noise.crop((32, 0, 64, 32)), noise)
     assert tiled.features.equal(torch.cat([part.features for part in parts]))
     assert tiny.vision.identity != identity
 

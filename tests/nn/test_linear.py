@@ -32,6 +32,20 @@ def test_training_and_inference_give_the_same_product(layer):
         assert_is_current(layer.eval())
 
 
+@pytest.mark.parametrize("precision", TOLERANCES)
+def test_a_switchable_adapter_can_be_left_out_and_passes_the_right_gradient(precision):
+    torch.manual_seed(0)
+    layer = Linear(16, 8).initialise(0.2, 0.1).requires_grad_(False)
+    layer.precision = precision
+    layer.add_adapter(2, switchable=True)
+    torch.nn.init.normal_(layer.up, std=0.3)
+    for adapted, weight in ((True, layer.weight + layer.up @ layer.down), (False, layer.weight)):
+        x = X.clone().requires_grad_()
+        ours, plain = layer(x, adapted=adapted).float(), F.linear(x, weight, layer.bias)
+        results = [(y, torch.autograd.grad(y, x, X[:, :8])) for y in (ours, plain)]
+        torch.testing.assert_close(*results, atol=TOLERANCES[precision], rtol=0.02)
+
+
 def test_a_new_adapter_changes_nothing():
     layer = Linear(16, 8).initialise()
     before = layer(X)
