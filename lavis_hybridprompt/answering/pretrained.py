@@ -1,7 +1,6 @@
 """BLIP as it was before any training: the probe reads its states, and it answers what is unfamiliar."""
 
 import copy
-import math
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -13,9 +12,9 @@ from lavis_hybridprompt.backbones.images import ImageEncoder
 from lavis_hybridprompt.config import ModelSettings
 from lavis_hybridprompt.models.batch import DecoderScores, Questions
 from lavis_hybridprompt.models.network import can_read
+from lavis_hybridprompt.nn.device import to_device
 from lavis_hybridprompt.nn.linear import set_precision
 
-IMAGE_FEATURES = 4
 _FIRST_STATE = 2
 _STATES_PER_CHUNK = 256
 
@@ -72,7 +71,7 @@ class States:
 
     @cached_property
     def features(self) -> Tensor:
-        """[B, 7, D]: the mean word vector and state, the decoder's first state, then the image's four."""
+        """[B, F, D]: the mean word vector and state, the decoder's first state, then the image's."""
         questions = self._questions
         first = self.scores.decoding.states([(row, ()) for row in range(len(self._states))])
         means = torch.stack([states.mean(0) for states in self._states])
@@ -81,14 +80,7 @@ class States:
 
 
 def image_features(questions: Questions) -> Tensor:
-    """[B, 4, D]: the class token, and the mean patch of the whole image, its middle third and sixth.
-
-    A small subject in the middle, such as a cell, is lost in the mean of the whole.
-    """
-    features = torch.stack([visual.features for visual in questions.visuals]).float()
-    side = math.isqrt(features.shape[1] - 1)
-    grid = features[:, 1:].unflatten(1, (side, side))
-    margins = (min((side - 1) // 2, round(side * (1 - 1 / part) / 2)) for part in (1, 3, 6))
-    means = [grid[:, margin : side - margin, margin : side - margin].mean((1, 2)) for margin in margins]
-    pooled = torch.stack([features[:, 0], *means], 1)
-    return torch.stack([pooled[image] for image in questions.images])
+    """Each question's `Visual.pooled`."""
+    pooled = (questions.visuals[image].pooled for image in questions.images)
+    device = questions.visuals[0].features.device
+    return torch.stack([to_device(own, device) for own in pooled])

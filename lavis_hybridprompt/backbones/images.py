@@ -1,5 +1,6 @@
 """What a model sees of an image, and the encoders that make it."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,6 +15,7 @@ from lavis_hybridprompt.nn.device import to_device
 from lavis_hybridprompt.nn.linear import Linear, unloaded
 from lavis_hybridprompt.nn.transformer import Stack
 
+POOLED = 12
 _ACCELERATOR_GROUP = 64
 
 
@@ -24,6 +26,8 @@ class Visual:
     boxes: Tensor | None = None
     """[R, 4] corners between 0 and 1, for regions. They stay on the host."""
     tags: tuple[str, ...] = ()
+    pooled: Tensor | None = None
+    """[POOLED, width]: a ViT's `pool` of its top layer, and then at two thirds and a third of its depth."""
 
     def to(self, device: torch.device) -> "Visual":
         return replace(self, features=to_device(self.features, device))
@@ -90,7 +94,9 @@ class VisionTransformer(ImageEncoder):
     def identity(self) -> str | None:
         if self.positions.requires_grad:
             return None
-        return f"vit {self.source} {self.preprocessing} {self.patches.dtype} {self.positions.device.type}"
+        return (
+            f"pooled vit {self.source} {self.preprocessing} {self.patches.dtype} {self.positions.device.type}"
+        )
 
     def resize(self, size: int) -> None:
         """Interpolate the position table for images of another size."""
@@ -102,11 +108,32 @@ class VisionTransformer(ImageEncoder):
         self.preprocessing = Preprocessing(new * self.patch_size)
 
     def forward(self, pixels: Sequence[Tensor] | Tensor) -> list[Visual]:
-        return [Visual(features) for group in self.groups(pixels) for features in self._encode(group)]
+        return [visual for group in self.groups(pixels) for visual in self._encode(group)]
 
-    def _encode(self, pixels: Tensor) -> Tensor:
+    def _encode(self, pixels: Tensor) -> list[Visual]:
         count, tokens = len(pixels), self.positions.shape[1]
         patches = self.patches(cut_into_squares(pixels, self.patch_size).flatten(2).flatten(0, 1))
         x = torch.cat([self.class_token.expand(count, 1, -1), patches.unflatten(0, (count, -1))], 1)
-        x = self.stack((x + self.positions).flatten(0, 1), AttentionLayout.within([tokens] * count))
-        return self.norm(x).to(self.patches.dtype).unflatten(0, (count, tokens))
+        layout, blocks = AttentionLayout.within([tokens] * count), len(self.stack.blocks)
+        # Colour and texture, which tell cells or crops apart, have faded by the top.
+        depths, lower = [math.ceil(blocks * thirds / 3) for thirds in (2, 1)], {}
+        for depth, states in enumerate(
+            self.stack.after_each_block((x + self.positions).flatten(0, 1), layout), 1
+        ):
+            if depth in depths:
+                lower[depth] = pool(states.unflatten(0, (count, tokens)))
+        top = self.norm(states).to(self.patches.dtype).unflatten(0, (count, tokens))
+        pooled = torch.cat([pool(top), *(lower[depth] for depth in depths)], 1)
+        return [Visual(features, pooled=own) for features, own in zip(top, pooled, strict=True)]
+
+
+def pool(states: Tensor) -> Tensor:
+    """[N, 4, width]: the class token, and the mean patch of the whole image, its middle third and sixth.
+
+    A small subject in the middle, such as a cell, is lost in the mean of the whole.
+    """
+    states, side = states.detach().float(), math.isqrt(states.shape[1] - 1)
+    grid = states[:, 1:].unflatten(1, (side, side))
+    margins = (min((side - 1) // 2, round(side * (1 - 1 / part) / 2)) for part in (1, 3, 6))
+    means = [grid[:, margin : side - margin, margin : side - margin].mean((1, 2)) for margin in margins]
+    return torch.stack([states[:, 0], *means], 1)

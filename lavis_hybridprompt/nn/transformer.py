@@ -1,6 +1,7 @@
 """The one transformer behind every backbone. Shape letters are explained in `attention.py`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -135,6 +136,15 @@ class Stack(nn.Module):
         context: tuple[Tensor, AttentionLayout] | None = None,
         kv_cache: KVCache | None = None,
     ) -> Tensor:
+        return deque(self.after_each_block(x, layout, context, kv_cache), 1)[0]
+
+    def after_each_block(
+        self,
+        x: Tensor,
+        layout: AttentionLayout,
+        context: tuple[Tensor, AttentionLayout] | None = None,
+        kv_cache: KVCache | None = None,
+    ) -> Iterator[Tensor]:
         def run(block: Block, x: Tensor) -> Tensor:
             if not (block.cross and context):
                 return block(x, layout)
@@ -146,7 +156,7 @@ class Stack(nn.Module):
         recompute = self.recompute and self.training and torch.is_grad_enabled()
         for block in self.blocks:
             x = checkpoint(run, block, x, use_reentrant=False) if recompute else run(block, x)
-        return x
+            yield x
 
 
 class TextEmbeddings(nn.Module):

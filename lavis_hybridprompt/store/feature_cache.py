@@ -25,9 +25,16 @@ _MARGIN = 1.25
 """The need is judged from one image, and others may have more tiles or regions."""
 
 
+def _tensors(visual: Visual) -> dict[str, torch.Tensor]:
+    return {name: part for name, part in vars(visual).items() if isinstance(part, torch.Tensor)}
+
+
 def entry_bytes(visual: Visual) -> int:
-    boxes = 0 if visual.boxes is None else visual.boxes.nbytes
-    return visual.features.nbytes + boxes + 2 * len(json.dumps(visual.tags)) + _HEADER_BYTES
+    return (
+        sum(part.nbytes for part in _tensors(visual).values())
+        + 2 * len(json.dumps(visual.tags))
+        + _HEADER_BYTES
+    )
 
 
 def affordable_gb(needed_gb: float) -> float:
@@ -71,15 +78,14 @@ class FeatureCache:
             return None
         with suppress(OSError):
             os.utime(path)
-        return Visual(tensors["features"], tensors.get("boxes"), tuple(json.loads(metadata["tags"])))
+        return Visual(**tensors, tags=tuple(json.loads(metadata["tags"])))
 
     def put(self, identity: str, digest: str, visual: Visual) -> None:
         """A full or read-only disk only makes the run slower."""
-        tensors = {"features": visual.features} | ({} if visual.boxes is None else {"boxes": visual.boxes})
         metadata = {"tags": json.dumps(visual.tags)}
         with suppress(OSError):
             if self._make_room(entry_bytes(visual)):
-                write_tensors(self._path(identity, digest), tensors, metadata, durable=False)
+                write_tensors(self._path(identity, digest), _tensors(visual), metadata, durable=False)
 
     def _path(self, identity: str, digest: str) -> Path:
         name = f"{_VERSION} torch {torch.__version__} {identity} {digest}"

@@ -10,8 +10,9 @@ import torch.nn.functional as F
 from lavis_hybridprompt.answering.batch import Batch
 from lavis_hybridprompt.answering.domain import Domain, text_key
 from lavis_hybridprompt.answering.ensemble import PROBE
-from lavis_hybridprompt.answering.pretrained import IMAGE_FEATURES, Pretrained, States, image_features
+from lavis_hybridprompt.answering.pretrained import Pretrained, States, image_features
 from lavis_hybridprompt.answering.probe import PRIOR_WEIGHT, Probe
+from lavis_hybridprompt.backbones.images import POOLED
 from lavis_hybridprompt.config import MOST_TILES
 from lavis_hybridprompt.data.batching import distinct_images
 from lavis_hybridprompt.data.records import Record
@@ -53,7 +54,7 @@ class FrozenExperts:
         if self._earlier_domain or not job.recipe.checkpoint:  # else the checkpoint's own domain is unknown
             firsts = list({job.data.digests[row.image]: place for place, row in enumerate(rows)}.values())
             questions = [without_instructions(row.question) for row in rows]
-            model.domain = Domain.fit(features[firsts, -IMAGE_FEATURES:], questions, self._earlier_domain)
+            model.domain = Domain.fit(features[firsts, -POOLED:], questions, self._earlier_domain)
         if PROBE in model.experts and model.vocabulary.answers:
             model.probe = from_main(lambda: self._fit_probe(rows, features))
 
