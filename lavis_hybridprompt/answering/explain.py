@@ -13,7 +13,8 @@ from torch import Tensor
 
 from lavis_hybridprompt.answering import verification
 from lavis_hybridprompt.answering.batch import Batch, Picture
-from lavis_hybridprompt.answering.ensemble import FALLBACK, PRETRAINED, PROBE, Ensemble
+from lavis_hybridprompt.answering.ensemble import Ensemble
+from lavis_hybridprompt.answering.experts import FALLBACK, PRETRAINED, PROBE
 from lavis_hybridprompt.answering.mix import OUTSIDE, Mix
 from lavis_hybridprompt.answering.pools import Pool
 from lavis_hybridprompt.answering.pretrained import States

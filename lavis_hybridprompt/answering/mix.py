@@ -43,6 +43,8 @@ class Mix:
 
     def rank(self, pools: Sequence[Pool]) -> list[list[Answer]]:
         """All of each pool's answers, best first."""
+        if not pools:
+            return []
         padded = _Padded(pools, list(self.weights))
         weights, calibration = _tensor(list(self.weights.values())), _tensor([self.bias, self.slope])
         ranked = []

@@ -10,7 +10,8 @@ from typing import Any, overload
 import torch
 
 from lavis_hybridprompt.answering.batch import Batch, Picture
-from lavis_hybridprompt.answering.ensemble import PROBE, Ensemble
+from lavis_hybridprompt.answering.ensemble import Ensemble
+from lavis_hybridprompt.answering.experts import PROBE
 from lavis_hybridprompt.answering.mix import Answer
 from lavis_hybridprompt.api.checks import (
     check_min_score,

@@ -10,7 +10,7 @@ from lavis.processors.blip_processors import BlipQuestionProcessor
 from omegaconf import OmegaConf
 from torch import Tensor
 
-from lavis_hybridprompt.answering.ensemble import NETWORKS
+from lavis_hybridprompt.answering.experts import NETWORKS
 from lavis_hybridprompt.backbones.base import Perturbation
 from lavis_hybridprompt.backbones.images import ImageEncoder, Preprocessing, Visual
 from lavis_hybridprompt.config import LavisSettings

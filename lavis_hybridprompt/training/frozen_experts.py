@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from lavis_hybridprompt.answering.batch import Batch
 from lavis_hybridprompt.answering.domain import Domain, text_key
-from lavis_hybridprompt.answering.ensemble import PROBE
+from lavis_hybridprompt.answering.experts import PROBE
 from lavis_hybridprompt.answering.pretrained import Pretrained, States, image_features
 from lavis_hybridprompt.answering.probe import PRIOR_WEIGHT, Probe
 from lavis_hybridprompt.backbones.images import POOLED

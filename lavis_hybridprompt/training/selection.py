@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from statistics import fmean
 
-from lavis_hybridprompt.answering.ensemble import PROBE
+from lavis_hybridprompt.answering.experts import PROBE
 from lavis_hybridprompt.answering.mix import Answer, Mix
 from lavis_hybridprompt.data.answers import majority_answer
 from lavis_hybridprompt.data.records import Record

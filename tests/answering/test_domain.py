@@ -2,11 +2,11 @@ import pytest
 import torch
 
 from lavis_hybridprompt.answering.domain import Domain
-from lavis_hybridprompt.answering.pretrained import IMAGE_FEATURES
+from lavis_hybridprompt.backbones.images import POOLED
 
 
 def images_of(domain, count, seed=0):
-    shape = IMAGE_FEATURES, 64
+    shape = POOLED, 64
     centre = torch.randn(shape, generator=torch.Generator().manual_seed(100 + domain))
     return centre + 0.5 * torch.randn(count, *shape, generator=torch.Generator().manual_seed(seed))
 

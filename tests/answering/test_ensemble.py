@@ -24,7 +24,7 @@ from small_models import (
 from tiny import WORDS
 
 from lavis_hybridprompt.answering.domain import Domain
-from lavis_hybridprompt.answering.ensemble import PRETRAINED
+from lavis_hybridprompt.answering.experts import PRETRAINED
 from lavis_hybridprompt.answering.mix import OUTSIDE
 from lavis_hybridprompt.answering.pretrained import States
 from lavis_hybridprompt.backbones.decoder import Decoding

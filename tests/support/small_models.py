@@ -12,7 +12,8 @@ from PIL import Image
 
 from lavis_hybridprompt.answering.batch import Batch, Picture
 from lavis_hybridprompt.answering.domain import Domain
-from lavis_hybridprompt.answering.ensemble import NETWORKS, Ensemble
+from lavis_hybridprompt.answering.ensemble import Ensemble
+from lavis_hybridprompt.answering.experts import NETWORKS
 from lavis_hybridprompt.answering.pretrained import States, image_features
 from lavis_hybridprompt.answering.probe import Probe
 from lavis_hybridprompt.backbones.images import Visual
