@@ -28,7 +28,7 @@ SIZES = {
     "sroie": (256, 150, 250),
 }
 """Questions to train on, further ones on which the peers choose their rate and length, and those scored."""
-PEER_RATES = {"blip_vqa": (3e-5, 1e-4, 2e-4), "smolvlm": (2e-4, 4e-4, 8e-4)}
+PEER_RATES = {"blip_vqa": (3e-5, 1e-4, 2e-4), "smolvlm": (4e-4, 1e-3, 2.5e-3)}
 MODELS = ("default", "quick", "untrained", *PEER_RATES)
 Result = dict[str, Any]
 

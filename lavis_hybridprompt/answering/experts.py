@@ -40,13 +40,13 @@ NETWORKS: dict[str, Callable[..., Network]] = {
 FALLBACK = Mix({PRETRAINED: 1.0})
 
 _START_WEIGHTS = {
-    "blip": {"blip": 0.4},
-    "hybrid_prompt": {"decoder": 0.4, "amc": 0.1},
-    "smolvlm": {"smolvlm": 0.25},
-    PROBE: {PROBE: 0.3},
+    "blip": {"blip": 0.15},
+    "hybrid_prompt": {"decoder": 0.15, "amc": 0.05},
+    "smolvlm": {"smolvlm": 0.3},
+    PROBE: {PROBE: 0.6},
     verification.TERM: {verification.TERM: 0.2},
 }
-_START_OUTSIDE = 0.5
+_START_OUTSIDE = -0.3
 
 AnyExperts = TypeVar("AnyExperts", bound="Experts")
 

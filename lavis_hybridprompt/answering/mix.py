@@ -17,8 +17,8 @@ CERTAIN = 50.0
 """As a bias, it leaves no chance that the whole pool is wrong."""
 
 # As strong as a handful of questions: they decide when there are few and fade when there are many.
-_PULL_ON_WEIGHTS = 3.0
-_PULL_ON_OUTSIDE = 0.3
+_PULL_ON_WEIGHTS = 6.0
+_PULL_ON_OUTSIDE = 0.6
 _PULL_ON_CALIBRATION = (0.3, 2.0)
 _ABSENT = -1e30
 

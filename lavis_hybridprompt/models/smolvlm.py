@@ -18,7 +18,7 @@ from lavis_hybridprompt.nn.linear import set_precision
 
 class SmolVLM(Network):
     settings: SmolVLMSettings
-    rates: ClassVar = {"adapters": 4e-4}
+    rates: ClassVar = {"adapters": 2e-3}
     decoder_term = "smolvlm"
 
     def __init__(self, settings: SmolVLMSettings, vocabulary: Vocabulary) -> None:
