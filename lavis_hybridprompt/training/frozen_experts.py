@@ -28,8 +28,9 @@ logger = logging.getLogger(__name__)
 _PROBE_QUESTIONS = 8192
 _PROBE_SCORES = 100_000_000  # questions times answers, which bounds the memory of its fit
 _TILE_IMAGES, _TILE_QUESTIONS = 8, 48
-_TILE_GAIN = 0.1
-"""More tiles take several times as long, so they must lower the loss by this share."""
+_FIRST_TILE_GAIN, _FURTHER_TILE_GAIN = 0.1, 0.03
+"""Tiles take several times as long, so they must lower the loss by this share. Once they have, there is fine
+detail, and the untrained loss understates what a trained model gains from more of it."""
 
 
 def row_key(digest: str, question: str) -> int:
@@ -118,7 +119,8 @@ def choose_tiles(job: Job, smolvlm: SmolVLM, records: Sequence[Record]) -> int:
     for tiles in range(1, MOST_TILES + 1):
         smolvlm.set_tiles(tiles)
         losses.append(held_out_loss(job, smolvlm, sample))
-        if tiles > 1 and losses[-1] > (1 - _TILE_GAIN) * losses[-2]:
+        needed = _FIRST_TILE_GAIN if tiles == 2 else _FURTHER_TILE_GAIN
+        if tiles > 1 and losses[-1] > (1 - needed) * losses[-2]:
             tiles -= 1
             break
     logger.info(
