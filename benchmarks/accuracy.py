@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import lavis_hybridprompt as hp
+from lavis_hybridprompt.api.contenders import PEER_RATES
 from lavis_hybridprompt.data.questions import read_records
 from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.files import write_json
@@ -28,7 +29,6 @@ SIZES = {
     "sroie": (256, 150, 250),
 }
 """Questions to train on, further ones on which the peers choose their rate and length, and those scored."""
-PEER_RATES = {"blip_vqa": (3e-5, 1e-4, 2e-4), "smolvlm": (4e-4, 1e-3, 2.5e-3)}
 MODELS = ("default", "quick", "untrained", *PEER_RATES)
 Result = dict[str, Any]
 

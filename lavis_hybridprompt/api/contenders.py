@@ -37,7 +37,7 @@ class Contender:
         return f"model.{own}{setting.removeprefix(key)}"
 
 
-_BLIP_RATES, _SMOLVLM_RATES = (3e-5, 1e-4, 2e-4), (2e-4, 4e-4, 8e-4)
+PEER_RATES = {"blip_vqa": (3e-5, 1e-4, 2e-4), "smolvlm": (4e-4, 1e-3, 2.5e-3)}
 _TCF_RUN = {"max_epoch": 6}
 _KNOWN = {
     contender.name: contender
@@ -45,9 +45,9 @@ _KNOWN = {
         Contender("hybrid_prompt", {"arch": "ensemble"}),
         Contender("hybrid_prompt_quick", {"arch": "ensemble"}, recipe=Path("projects/quick.yaml")),
         Contender("hybrid_prompt_template", {"arch": "hybrid_prompt"}),
-        Contender("blip_vqa", {"arch": "blip_vqa"}, rates=_BLIP_RATES),
+        Contender("blip_vqa", {"arch": "blip_vqa"}, rates=PEER_RATES["blip_vqa"]),
         Contender("blip_vqa_untrained", {"arch": "blip_vqa"}, trained=False),
-        Contender("smolvlm", {"arch": "smolvlm"}, rates=_SMOLVLM_RATES),
+        Contender("smolvlm", {"arch": "smolvlm"}, rates=PEER_RATES["smolvlm"]),
         Contender("smolvlm_untrained", {"arch": "smolvlm"}, trained=False),
         Contender("tcf", {"arch": "tcf"}, _TCF_RUN),
         Contender("tcf_adversarial", {"arch": "tcf"}, {**_TCF_RUN, "adversarial": {"epochs": 2}}),
@@ -77,7 +77,7 @@ def contender(spec: str) -> Contender:
         return replace(known, model={**known.model, "weights": weights}) if weights else known
     if weights:
         model = {"arch": "lavis", "name": name, "weights": weights}
-        return Contender(name, model, {"early_stopping": True}, _BLIP_RATES)
+        return Contender(name, model, {"early_stopping": True}, PEER_RATES["blip_vqa"])
     if name == "albef_vqa":
         raise InputError(f"{name} needs a local checkpoint: {name}=FILE")
     raise InputError(f"unknown model '{name}'; {did_you_mean(name, [*_KNOWN, 'albef_vqa'])}")

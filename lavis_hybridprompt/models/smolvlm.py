@@ -1,7 +1,6 @@
 """SmolVLM with low-rank adapters, trained to write the answer."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 from lavis_hybridprompt.backbones.decoder import Decoding
 from lavis_hybridprompt.backbones.images import ImageEncoder
@@ -18,7 +17,6 @@ from lavis_hybridprompt.nn.linear import set_precision
 
 class SmolVLM(Network):
     settings: SmolVLMSettings
-    rates: ClassVar = {"adapters": 2e-3}
     decoder_term = "smolvlm"
 
     def __init__(self, settings: SmolVLMSettings, vocabulary: Vocabulary) -> None:

@@ -105,15 +105,17 @@ class KVCache:
 
     def write(self, layer: int, start: int, new: Tensor) -> Tensor:
         """Put `new` at the rows from `start` on, and return all rows."""
-        _, heads, rows, width = new.shape
-        if layer not in self._layers:
-            table = torch.cat([*(prefix[layer] for prefix in self._prefixes), new], 2)
-            return self._layers.setdefault(layer, table) if self.keeps else table
-        kept = self._layers[layer]
-        if start + rows > kept.shape[2]:
-            self._layers[layer] = new.new_empty(2, heads, (start + rows) * 3 // 2, width)
-            self._layers[layer][:, :, :start] = kept[:, :, :start]
-        self._layers[layer][:, :, start : start + rows] = new
+        kept, stop = self._layers.get(layer), start + new.shape[2]
+        if kept is not None and stop <= kept.shape[2]:
+            kept[:, :, start:stop] = new
+            return kept
+        earlier = [prefix[layer] for prefix in self._prefixes] if kept is None else [kept[:, :, :start]]
+        if not self.keeps:
+            return torch.cat([*earlier, new], 2)
+        room = (stop - sum(prefix.shape[3] for prefix in self._prefixes)) // 2
+        self._layers[layer] = torch.cat(
+            [*earlier, new, new.new_empty(2, new.shape[1], room, new.shape[3])], 2
+        )
         return self._layers[layer]
 
     def rows(self, start: int, stop: int) -> Tensor:
