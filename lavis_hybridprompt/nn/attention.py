@@ -19,7 +19,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from lavis_hybridprompt.nn.device import to_device
 
-_SCORES_IN_CACHE = 1 << 20
+_SCORES_IN_CACHE = 1 << 19
 _QUERY_BUCKET, _KEY_BUCKET = 8, 32
 _SHORTEST_UNPADDED = 128
 """Long runs of one length are images, which are always of that length and so need no mask."""

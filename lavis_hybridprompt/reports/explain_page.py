@@ -6,12 +6,12 @@ The page has no script and may load nothing, so it is safe to open and to pass o
 import re
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from lavis_hybridprompt.files import write_text
 from lavis_hybridprompt.reports.distribution import DECADES, group_by_topic
 from lavis_hybridprompt.reports.explanation import Explanation, TemplateView
+from lavis_hybridprompt.reports.pages import templates
 from lavis_hybridprompt.reports.pictures import data_url, downscaled, heat_map, shades
 
 SLOT = re.compile(r"(\[(?:ANS|TOP|CLS|SEP|ENC|MASK|SOFT\d*|S\d+)\])")
@@ -22,7 +22,7 @@ _THUMBNAIL_SIDE = 240
 def write_explain_page(explanation: Explanation, path: Path) -> None:
     photo, template = downscaled(explanation.image), explanation.template
     html = (
-        _environment()
+        templates(percent=_percent, shades=shades, pieces=SLOT.split, slot_kind=_slot_kind)
         .get_template("explain.html")
         .render(
             explanation=explanation,
@@ -46,18 +46,6 @@ def _template_layout(template: TemplateView, photo: Image.Image) -> dict[str, ob
         "decades": DECADES,
         "heat_map": lambda weights: data_url(heat_map(photo, template.boxes, weights)),
     }
-
-
-def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader("lavis_hybridprompt.reports"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(percent=_percent, shades=shades, pieces=SLOT.split, slot_kind=_slot_kind)
-    return environment
 
 
 def _template_parts(template: str) -> tuple[str, ...]:

@@ -9,8 +9,6 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from lavis_hybridprompt.data.answers import majority_answer
 from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.files import write_text
@@ -20,6 +18,7 @@ from lavis_hybridprompt.metrics.scoring import answer_type, score, topic_of
 from lavis_hybridprompt.metrics.values import value_key
 from lavis_hybridprompt.reports.accuracy import coverage_text
 from lavis_hybridprompt.reports.baselines import BASELINE_NAMES, Baselines, compare_with_baselines
+from lavis_hybridprompt.reports.pages import templates
 from lavis_hybridprompt.reports.question_list import RESULTS, Outcome, clipped, pack_questions
 from lavis_hybridprompt.reports.tables import interval_text, points_text, questions_text
 
@@ -80,7 +79,13 @@ def write_report(
     ]
 
     images = [record.image for record in records]
-    environment = _environment()
+    environment = templates(
+        points=points_text,
+        interval=interval_text,
+        questions=questions_text,
+        coverage=coverage_text,
+        count="{:,}".format,
+    )
     script = environment.get_template("report.js").render()
     html = environment.get_template("report.html").render(
         title=title,
@@ -103,24 +108,6 @@ def write_report(
     )
     write_text(path, html)
     return baselines
-
-
-def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader("lavis_hybridprompt.reports"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(
-        points=points_text,
-        interval=interval_text,
-        questions=questions_text,
-        coverage=coverage_text,
-        count="{:,}".format,
-    )
-    return environment
 
 
 def _groups(

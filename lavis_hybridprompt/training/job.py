@@ -20,7 +20,6 @@ from lavis_hybridprompt.models.batch import Label
 from lavis_hybridprompt.models.network import BackboneNetwork
 from lavis_hybridprompt.models.vocabulary import Vocabulary
 from lavis_hybridprompt.progress import progress
-from lavis_hybridprompt.prompts.instructions import readable_part
 from lavis_hybridprompt.store.feature_cache import DEFAULT_GB, affordable_gb, entry_bytes
 from lavis_hybridprompt.store.model_folder import WEIGHTS
 from lavis_hybridprompt.store.pictures import Pictures
@@ -94,18 +93,15 @@ class Job:
         return vocabulary
 
     def _check_questions(self) -> None:
-        readers = {**self.model.readers, **self.model.networks}.values()
         # No tokenizer makes more pieces of plain text than it has characters.
         safe = self.recipe.model.max_question_tokens
         rows = (record for records in self.data.splits.values() for record in records)
-        for text, record in {
-            r.question: r for r in rows if len(r.question) > safe or not r.question.isascii()
-        }.items():
-            if not any(readable_part(text, reader.can_read) for reader in readers):
-                raise InputError(
-                    f"{record.where}: this model cannot read the question: it is in an unknown script, "
-                    f"or too long (model.max_question_tokens is {safe})"
-                )
+        doubtful = {r.question: r for r in rows if len(r.question) > safe or not r.question.isascii()}
+        for text, record in doubtful.items():
+            try:
+                self.model.readable(text)
+            except InputError as error:
+                raise InputError(f"{record.where}: {error}") from None
 
     def plan_cache(self) -> None:
         """Training images are read most often, so they get the cache first."""
