@@ -78,14 +78,14 @@ class TokenTree:
         earlier = {parent: self._path(parent) for parent in {self.parents[n] for n in run} - places.keys()}
         seen = [*sorted({node for path in earlier.values() for node in path}), *run]
         width = bucketed(len(seen))
-        columns = np.array(seen + [ROOT] * (width - len(seen)))
+        columns = {node: column for column, node in enumerate(seen)}
         mask = np.eye(len(run), width, len(seen) - len(run), dtype=bool)
         for place, node in enumerate(run):
             if (parent := self.parents[node]) in places:
                 mask[place] |= mask[places[parent]]
             else:
-                mask[place] |= np.isin(columns, earlier[parent])
-        return [self.rows.get(node, 0) for node in columns.tolist()], torch.from_numpy(mask)
+                mask[place, [columns[ancestor] for ancestor in earlier[parent]]] = True
+        return [self.rows[node] for node in seen] + [0] * (width - len(seen)), torch.from_numpy(mask)
 
     def _path(self, node: int) -> list[int]:
         path = []
