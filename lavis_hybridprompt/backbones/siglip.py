@@ -19,6 +19,7 @@ MOST_TILES = 6
 """The model has names for six rows and six columns."""
 _ENLARGEMENT = 4
 """A tile is only 64 tokens, so small print is read far better when enlarged. Tiles stop at this factor."""
+_TILES_READ_TOGETHER = 32
 
 ReadPrefixes = Callable[[list[Visual]], list[Visual]]
 
@@ -99,7 +100,11 @@ class TileEncoder(ImageEncoder):
         return f"prefix {self.source} {self.preprocessing} {self.patches.dtype} {self.positions.device.type}"
 
     def forward(self, pixels: Sequence[Tensor] | Tensor) -> list[Visual]:
-        return self._read(self.tokens(pixels))
+        visuals = self.tokens(pixels)
+        # Keys and values are large, and reading holds them more than twice.
+        size = max(1, _TILES_READ_TOGETHER // (self.tiles**2 + 1))
+        starts = range(0, len(visuals), size)
+        return [visual for start in starts for visual in self._read(visuals[start : start + size])]
 
     def tokens(self, pixels: Sequence[Tensor] | Tensor) -> list[Visual]:
         """Each tile's tokens and corners, the whole image's last."""
