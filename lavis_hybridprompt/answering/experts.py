@@ -145,8 +145,9 @@ class Experts(nn.Module):
         chosen = self.experts if experts is None else experts
         weights = {term: weight for name in chosen for term, weight in self.experts[name].items()}
         if len(self.experts) > 1 or self.pretrained:
-            if self.networks.keys().isdisjoint(chosen):  # something must write the open answers
-                weights = {PRETRAINED: 0.1, **weights}
+            # Something must write the open answers. With more weight, it would veto long training answers.
+            if self.networks.keys().isdisjoint(chosen):
+                weights = {PRETRAINED: 0.01, **weights}
             weights = {term: weight / sum(weights.values()) for term, weight in weights.items()}
         if self.is_open and self.vocabulary.answers:
             weights[OUTSIDE] = _START_OUTSIDE if PROBE in weights else 0.0

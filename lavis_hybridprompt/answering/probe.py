@@ -19,7 +19,7 @@ _LANDMARKS = 1024
 _OF_TEXT = 3
 """The first features depend on the question; any others are the image's."""
 _SHARPNESS, _WORDS_SHARPNESS = 2.0, 4.0
-_SCALE_FLOOR = 0.3
+_SCALE_FLOOR, _CONSTANT = 0.3, 1e-3
 _DECAY = 0.05
 _SMALLEST_EIGENVALUE = 1e-3
 _ITERATIONS = 40
@@ -50,6 +50,9 @@ class Probe:
         """Kernel logistic regression on `scores`, starting from the log-probabilities `prior`, [B, A]."""
         spread, centre = features.std(0, correction=0), features.mean(0)
         scale = spread + _SCALE_FLOOR * spread.mean(1, keepdim=True) + 1e-6
+        # Where all rows ask one question, centring would leave only rounding, and no two would seem alike.
+        constant = spread.mean(1, keepdim=True) < _CONSTANT * centre.abs().mean(1, keepdim=True)
+        centre, scale = centre.masked_fill(constant, 0), scale.masked_fill(constant, 1)
         count, taught = min(len(features), _LANDMARKS), scores.any(0)
         chosen = torch.arange(count) * len(features) // count
         landmarks = features[chosen].half()

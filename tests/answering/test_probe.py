@@ -41,6 +41,15 @@ def test_it_corrects_a_prior_that_is_always_wrong_on_new_questions(clusters, cou
     assert probe.labels.equal(answers[probe.keys])
 
 
+def test_it_learns_from_the_images_where_all_rows_ask_one_question(clusters):
+    (features, answers), (new_features, new_answers) = clusters(60, 1), clusters(200, 2)
+    for part in (features, new_features):
+        part[:, :3] = torch.linspace(0.1, 0.9, WIDTH)
+    probe = fitted(features, prior_for(answers + 1), answers)
+    scores = probe.corrections(new_features, ANSWERS) + PRIOR_WEIGHT * prior_for(new_answers + 1)
+    assert (scores.argmax(1) == new_answers).float().mean() > 0.95
+
+
 def test_it_fades_for_questions_unlike_any_training_row(clusters):
     features, answers = clusters(100, 1)
     probe = fitted(features, prior_for(answers + 1), answers)

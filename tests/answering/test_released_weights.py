@@ -4,8 +4,10 @@ import pytest
 from PIL import Image, ImageDraw
 from small_models import ensemble
 
+import lavis_hybridprompt as hp
 from lavis_hybridprompt.answering.batch import Batch, Picture
 from lavis_hybridprompt.config import EnsembleSettings
+from lavis_hybridprompt.data.questions import read_records
 
 COLOR = "What color is the circle?"
 
@@ -39,3 +41,22 @@ def test_choices_are_read_even_where_only_smolvlm_can_write_them(model, circle):
     choices = [("green", "Red", "cyan"), ("green \U0001f7e2", "red \U0001f534")]
     assert not model.pretrained.backbone.tokenizer.can_write(choices[1][1])
     assert model.best(Batch([circle], [0, 0], [COLOR] * 2, choices)) == ["Red", choices[1][1]]
+
+
+def test_an_update_of_a_few_cells_learns_a_new_answer_and_keeps_the_old(real_data, tmp_path):
+    records = read_records(real_data / "wbcatt" / "train.json")
+    kind = "What type of white blood cell is this?"
+    cells = {
+        name: [r.image for r in records if (r.question, *r.answers) == (kind, name)][:8]
+        for name in ("eosinophil", "lymphocyte")
+    }
+    first = [{"image": i, "question": kind, "answer": name} for name in cells for i in cells[name][:6]]
+    hp.train(first, tmp_path / "first", options=["model.experts=[probe]"])
+    where = "Which bin does it go to?"
+    second = [{"image": image, "question": where, "answer": "bin K7"} for image in cells["eosinophil"][:6]]
+    hp.train(second, tmp_path / "second", options=[f"model.checkpoint={tmp_path / 'first'}"])
+
+    model = hp.load(tmp_path / "second")
+    for name, images in cells.items():
+        answers = model.ask(images[-1], [kind, where, "Is this a cat?"])
+        assert [best.answer for (best,) in answers] == [name, "bin K7", "no"]

@@ -38,12 +38,14 @@ def held(cache, digests, encoder="encoder"):
 @examples
 @given(st.sampled_from([torch.float32, torch.bfloat16]), st.booleans(), st.lists(st.text(), max_size=3))
 def test_an_entry_comes_back_exactly(dtype, boxes, tags):
-    stored = Visual(torch.randn(7, 3).to(dtype).T, torch.rand(3, 4) if boxes else None, tuple(tags))
+    corners, pooled = (torch.rand(3, 4), None) if boxes else (None, torch.rand(2, 7))
+    stored = Visual(torch.randn(7, 3).to(dtype).T, corners, tuple(tags), pooled)
     FeatureCache().put("encoder", "image", stored)
     found = FeatureCache().get("encoder", "image")
     assert found.features.dtype == dtype and found.features.equal(stored.features)
     assert found.tags == stored.tags
     assert found.boxes.equal(stored.boxes) if boxes else found.boxes is None
+    assert found.pooled is None if boxes else found.pooled.equal(pooled)
 
 
 def test_another_image_or_encoder_misses():
