@@ -80,6 +80,10 @@ def stock_build_info(name: str, kind: str) -> Section:
     return {"annotations": splits, "images": {"storage": f"{images}/images/"}}
 
 
+UNDER_CACHE_ROOT = "A stock recipe's files lie under cache_root"
+"""How `if_missing` starts for a data set whose paths may come from `StockDefaults`."""
+
+
 @dataclass(frozen=True)
 class StockDefaults:
     """Where a stock recipe's files lie. The plugin gives those of the installed LAVIS."""
@@ -218,7 +222,7 @@ def _fill_in(name: str, kind: str, section: Section, lacking: list[str], default
         images["storage"] = placed(images["storage"])
     section.setdefault(
         "if_missing",
-        f"A stock recipe's files lie under cache_root, which is {defaults.cache_root}. "
+        f"{UNDER_CACHE_ROOT}, which is {defaults.cache_root}. "
         "Download them as LAVIS's manual says, or add cache_root=FOLDER.",
     )
 

@@ -198,7 +198,7 @@ def test_a_baseline_gets_its_best_rate_and_nothing_is_done_twice(
     runs = {path.name: read(path / "metrics.json") for path in (tmp_path / "runs/smolvlm").iterdir()}
     fell_back = sum(metrics["best_epoch"] == 0 for metrics in runs.values())
     assert calls == ["read_records"] * 2 + ["prepare"] + ["__init__"] * (4 + fell_back)
-    assert runs.keys() == {"lr_0.0002", "lr_0.0004", "lr_0.0008"}
+    assert runs.keys() == {"lr_0.0004", "lr_0.001", "lr_0.0025"}
     assert tuned["selection_accuracy"] == max(metrics["accuracy"] for metrics in runs.values())
     assert tuned["metric"] == untrained["metric"] == "anls"
     known = set(read(tmp_path / tuned["folder"] / "best/answers.json"))
