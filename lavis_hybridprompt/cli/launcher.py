@@ -36,7 +36,7 @@ def _run(args: argparse.Namespace) -> dict[str, Any]:
     from lavis_hybridprompt.training.run import run_recipe
     from lavis_hybridprompt.training.stock_recipes import UNDER_CACHE_ROOT
 
-    # LAVIS takes seconds to load, so a bad recipe is refused first, and a missing file that it does not place.
+    # LAVIS takes seconds to load, so a bad recipe is refused first, as is a missing file that it names.
     recipe = Recipe.read(args.cfg_path, args.options)
     for data in recipe.datasets.named.values():
         if data.if_missing and not data.if_missing.startswith(UNDER_CACHE_ROOT):
