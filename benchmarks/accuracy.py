@@ -6,10 +6,13 @@ Each result is kept in the output folder, so the same command goes on where it s
 import argparse
 import json
 import logging
+import math
 import random
 import shutil
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +33,10 @@ SIZES = {
 }
 """Questions to train on, further ones on which the peers choose their rate and length, and those scored."""
 MODELS = ("default", "quick", "untrained", *PEER_RATES)
+PEER_EPOCHS, _PEER_CHECKS = (3, 8), 4
 Result = dict[str, Any]
+Setting = tuple[float, int]
+"""A peer's peak rate, and the epochs of its one cosine."""
 
 
 def drawn(path: Path, seed: int) -> list[Record]:
@@ -51,46 +57,64 @@ def as_rows(records: Sequence[Record]) -> list[dict[str, Any]]:
 
 
 class Study:
-    def __init__(self, data: Path, output: Path, name: str, draw: int, rates: Sequence[float]) -> None:
+    def __init__(self, data: Path, output: Path, name: str, draw: int, settings: Sequence[Setting]) -> None:
         training, choosing, scored = SIZES[name]
         rows = drawn(data / name / "train.json", draw)
         self._train, used = rows[:training], {record.image for record in rows[:training]}
         self._choose_on = [record for record in rows if record.image not in used][:choosing]
         self.rows = drawn(data / name / "val.json", 1)[:scored]
         self._everyday = read_records(data / "vqav2" / "val.json")
-        self._folder, self._rates = output / f"{name}_{draw}", rates
+        self._folder, self._settings = output / f"{name}_{draw}", settings
 
     def result(self, model: str) -> Result:
-        file = self._folder / f"{model}.json"
+        """A peer's is that of its best setting so far, by the rows that it chooses on."""
+        if model not in PEER_RATES:
+            return self._kept(model, partial(self._ours, model))
+        for rate, epochs in self._settings or product(PEER_RATES[model], PEER_EPOCHS):
+            self._kept(f"{model}_{rate:g}_{epochs}", partial(self._peer, model, rate, epochs))
+        tried = (json.loads(file.read_text()) for file in sorted(self._folder.glob(f"{model}_*.json")))
+        return max(tried, key=lambda result: result["chosen_by"])
+
+    def _kept(self, name: str, measure: Callable[[Path], Result]) -> Result:
+        file = self._folder / f"{name}.json"
         if not file.exists():
-            write_json(file, self._measure(model))
+            write_json(file, measure(self._folder / name))
         return json.loads(file.read_text())
 
-    def _measure(self, model: str) -> Result:
-        run, metrics = (None, {}) if model == "untrained" else self._trained(model)
-        answerer = hp.load(run)
-        answers, chances = zip(*answerer.answer_all(self.rows), strict=True)
-        result = {"answers": answers, "chances": chances, "metrics": metrics}
-        if model in ("default", "untrained"):
-            everyday = [answer for answer, _ in answerer.answer_all(self._everyday)]
-            result["everyday"] = score(self._everyday, everyday).report["accuracy"]
-        if model == "blip_vqa":
-            shutil.rmtree(self._folder / model)  # gigabytes
-        return result
+    def _ours(self, model: str, run: Path) -> Result:
+        """It holds out images of its own."""
+        recipe = "projects/quick.yaml" if model == "quick" else None
+        metrics = {} if model == "untrained" else hp.train(as_rows(self._train), run, recipe=recipe)
+        answerer = hp.load(run if metrics else None)
+        result = self._answers(answerer, metrics, ", ".join(metrics.get("kept", ())))
+        return result if model == "quick" else result | {"everyday": accuracy(answerer, self._everyday)}
 
-    def _trained(self, model: str) -> tuple[Path, Result]:
-        """Ours holds out images of its own. A peer trains on them all, and gets further rows to choose by."""
-        runs = {}
-        for rate in (self._rates or PEER_RATES[model]) if model in PEER_RATES else [None]:
-            run = self._folder / model / (f"lr_{rate:g}" if rate else "run")
-            peer = {
-                "val": as_rows(self._choose_on),
-                "options": [f"model.arch={model}", f"run.init_lr={rate}"],
-            }
-            ours = {"recipe": "projects/quick.yaml" if model == "quick" else None}
-            runs[run] = {**hp.train(as_rows(self._train), run, **(peer if rate else ours)), "rate": rate}
-            (run / "resume.safetensors").unlink(missing_ok=True)
-        return max(runs.items(), key=lambda pair: pair[1]["accuracy"])
+    def _peer(self, model: str, rate: float, epochs: int, run: Path) -> Result:
+        """It trains on all the rows. Further ones choose its epoch, and whether BLIP answers from a list."""
+        options = [f"model.arch={model}", f"run.init_lr={rate}", f"run.max_epoch={epochs}"]
+        options.append(f"run.validate_every={math.ceil(epochs / _PEER_CHECKS)}")
+        metrics = hp.train(as_rows(self._train), run, val=as_rows(self._choose_on), options=options)
+        answerer, chosen_by, form = hp.load(run), metrics["accuracy"], "open"
+        if model == "blip_vqa":
+            listed = hp.load(run, answers=answerer.model.vocabulary.answers)
+            if (on_list := accuracy(listed, self._choose_on)) > chosen_by:
+                answerer, chosen_by, form = listed, on_list, "listed"
+        result = self._answers(answerer, metrics, f"rate {rate:g}, {epochs} epochs, {form}")
+        shutil.rmtree(run)  # gigabytes
+        return result | {"chosen_by": chosen_by}
+
+    def _answers(self, answerer: hp.Answerer, metrics: Result, chosen: str) -> Result:
+        answers, chances = zip(*answerer.answer_all(self.rows), strict=True)
+        return {"answers": answers, "chances": chances, "metrics": metrics, "chosen": chosen}
+
+
+def accuracy(answerer: hp.Answerer, records: Sequence[Record]) -> float:
+    return score(records, [answer for answer, _ in answerer.answer_all(records)]).report["accuracy"]
+
+
+def setting(text: str) -> Setting:
+    rate, epochs = text.split(":")
+    return float(rate), int(epochs)
 
 
 def table(study: Study, models: Sequence[str]) -> str:
@@ -110,7 +134,7 @@ def table(study: Study, models: Sequence[str]) -> str:
                 difference,
                 f"{calibration_error(result['chances'], scores[model]):.3f}",
                 points_text(result["everyday"]) if "everyday" in result else "",
-                f"rate {metrics['rate']:g}" if metrics.get("rate") else ", ".join(metrics.get("kept", ())),
+                result["chosen"],
                 str(metrics.get("best_epoch", "")),
             ]
         )
@@ -125,11 +149,13 @@ if __name__ == "__main__":
     parser.add_argument("--sets", nargs="+", choices=SIZES, default=list(SIZES))
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--draws", nargs="+", type=int, default=[17, 18], help="seeds of the training rows")
-    parser.add_argument("--rates", nargs="+", type=float, default=(), help="in place of each peer's three")
+    parser.add_argument(
+        "--settings", nargs="+", type=setting, default=(), metavar="RATE:EPOCHS", help="in place of a peer's six"
+    )
     args = parser.parse_args()
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     logging.getLogger("lavis_hybridprompt").setLevel(logging.INFO)
     for draw in args.draws:
         for name in args.sets:
-            study = Study(args.data.absolute(), args.output, name, draw, args.rates)
+            study = Study(args.data.absolute(), args.output, name, draw, args.settings)
             print(f"\n{name}, draw {draw}\n\n{table(study, args.models)}", flush=True)

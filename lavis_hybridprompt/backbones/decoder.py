@@ -1,7 +1,7 @@
 """What search and training ask of any answer decoder, and BLIP's decoder."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import cast
 
 import torch
@@ -28,7 +28,10 @@ class Decoding:
     def __init__(self, head: Callable[[Tensor], Tensor], end: int, known: Sequence[Tensor] = ()) -> None:
         """`known` are the keys and values of prompts' beginnings, as a `TokenTree` takes them."""
         self._head, self._end, self._known = head, end, known
-        self._cached = _Progress(known, cached=True)
+
+    @cached_property
+    def _cached(self) -> "_Progress":
+        return _Progress(self._known, cached=True)
 
     def states(self, prefixes: Sequence[tuple[int, Tokens]]) -> Tensor:
         """The final state after each prefix, [n, D]. The empty one stands before the first answer token."""

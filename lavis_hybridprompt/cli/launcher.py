@@ -34,12 +34,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _run(args: argparse.Namespace) -> dict[str, Any]:
     from lavis_hybridprompt.training.recipe import Recipe
     from lavis_hybridprompt.training.run import run_recipe
-    from lavis_hybridprompt.training.stock_recipes import UNDER_CACHE_ROOT
 
     # LAVIS takes seconds to load, so a bad recipe is refused first, as is a missing file that it names.
     recipe = Recipe.read(args.cfg_path, args.options)
     for data in recipe.datasets.named.values():
-        if data.if_missing and not data.if_missing.startswith(UNDER_CACHE_ROOT):
+        if data.if_missing and not recipe.uses_cache_root:
             data.check_files_exist()
     if find_spec("lavis"):
         if not (lacking := load_plugin()):

@@ -56,6 +56,8 @@ class Recipe:
     """It goes on from a model or run of an earlier format, which took region files without tags."""
     replaced: str = ""
     """A line on the keys of a stock LAVIS recipe that ours take the place of."""
+    uses_cache_root: bool = False
+    """Its paths may come from `StockDefaults`, and an installed LAVIS has its own."""
 
     @classmethod
     def read(
@@ -82,7 +84,8 @@ class Recipe:
             merged = OmegaConf.merge(merged, *map(literal, layers), *map(_option, options))
             values = cast(dict[str, Any], OmegaConf.to_container(merged, resolve=True))
             port = Port.of(values, stock or StockDefaults())
-            return replace(cls.of(port.values, path, stored, port.faults), replaced=port.summary)
+            recipe = cls.of(port.values, path, stored, port.faults)
+            return replace(recipe, replaced=port.summary, uses_cache_root=port.uses_cache_root)
         except (OmegaConfBaseException, TypeError) as error:
             raise InputError(f"{where}{str(error).splitlines()[0]}") from None
         except InputError as error:

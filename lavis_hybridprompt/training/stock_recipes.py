@@ -80,10 +80,6 @@ def stock_build_info(name: str, kind: str) -> Section:
     return {"annotations": splits, "images": {"storage": f"{images}/images/"}}
 
 
-UNDER_CACHE_ROOT = "A stock recipe's files lie under cache_root"
-"""How `if_missing` starts for a data set whose paths may come from `StockDefaults`."""
-
-
 @dataclass(frozen=True)
 class StockDefaults:
     """Where a stock recipe's files lie. The plugin gives those of the installed LAVIS."""
@@ -99,6 +95,7 @@ class Port:
     faults: list[str] = field(default_factory=list)
     replaced: dict[str, list[str]] = field(default_factory=dict)
     """LAVIS's keys, by what takes their place."""
+    uses_cache_root: bool = False
 
     @classmethod
     def of(cls, recipe: Mapping[str, Any], defaults: StockDefaults) -> "Port":
@@ -179,7 +176,7 @@ class Port:
             if _keys(own, split).pop("url", None):
                 self._note("the files in storage", "url")
         if marks or (name != "coco_vqa" and not own):
-            kind = str(marks.get("type", "default"))
+            kind, self.uses_cache_root = str(marks.get("type", "default")), True
             _fill_in(name, kind, section, [split for split in wanted or () if split not in own], defaults)
 
     def _port_answer_lists(self, datasets: list[Section], *, generates: bool) -> None:
@@ -222,7 +219,7 @@ def _fill_in(name: str, kind: str, section: Section, lacking: list[str], default
         images["storage"] = placed(images["storage"])
     section.setdefault(
         "if_missing",
-        f"{UNDER_CACHE_ROOT}, which is {defaults.cache_root}. "
+        f"A stock recipe's files lie under cache_root, which is {defaults.cache_root}. "
         "Download them as LAVIS's manual says, or add cache_root=FOLDER.",
     )
 
