@@ -150,7 +150,12 @@ if __name__ == "__main__":
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--draws", nargs="+", type=int, default=[17, 18], help="seeds of the training rows")
     parser.add_argument(
-        "--settings", nargs="+", type=setting, default=(), metavar="RATE:EPOCHS", help="in place of a peer's six"
+        "--settings",
+        nargs="+",
+        type=setting,
+        default=(),
+        metavar="RATE:EPOCHS",
+        help="in place of a peer's six",
     )
     args = parser.parse_args()
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")

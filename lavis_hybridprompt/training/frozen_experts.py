@@ -28,9 +28,9 @@ logger = logging.getLogger(__name__)
 _PROBE_QUESTIONS = 8192
 _PROBE_SCORES = 100_000_000  # questions times answers, which bounds the memory of its fit
 _TILE_IMAGES, _TILE_QUESTIONS = 8, 48
-_FIRST_TILE_GAIN, _FURTHER_TILE_GAIN = 0.1, 0.03
-"""Tiles take several times as long, so they must lower the loss by this share. Once they have, there is fine
-detail, and the untrained loss understates what a trained model gains from more of it."""
+_TILE_GAIN, _READING_GAIN = 0.1, 0.3
+"""Tiles take several times as long, so two a side must lower the loss by the first share. The second means
+small print, and the most tiles: the untrained loss hides what a trained model gains from them."""
 
 
 def row_key(digest: str, question: str) -> int:
@@ -116,14 +116,12 @@ def choose_tiles(job: Job, smolvlm: SmolVLM, records: Sequence[Record]) -> int:
     sample = take_shots(records, min(len(records), _TILE_QUESTIONS), job.run.seed)
     images = distinct_images(sample)[0][:_TILE_IMAGES]
     sample, losses = [row for row in sample if row.image in images], []
-    for tiles in range(1, MOST_TILES + 1):
+    for tiles in (1, 2):
         smolvlm.set_tiles(tiles)
         losses.append(held_out_loss(job, smolvlm, sample))
-        needed = _FIRST_TILE_GAIN if tiles == 2 else _FURTHER_TILE_GAIN
-        if tiles > 1 and losses[-1] > (1 - needed) * losses[-2]:
-            tiles -= 1
-            break
-    logger.info(
-        "SmolVLM's loss by tiles: %s. It takes %d.", ", ".join(f"{loss:.2f}" for loss in losses), tiles
+    whole, tiled = losses
+    tiles = (
+        MOST_TILES if tiled < (1 - _READING_GAIN) * whole else 2 if tiled < (1 - _TILE_GAIN) * whole else 1
     )
+    logger.info("SmolVLM's loss is %.2f, and %.2f with tiles. It takes %d a side.", whole, tiled, tiles)
     return tiles
