@@ -1,121 +1,61 @@
 """Check an accelerator against the CPU on random full-size BLIP and SmolVLM, and time it beside transformers.
 
-It needs no downloaded weights and no LAVIS. SmolVLM needs transformers 4.46 or newer.
-`--device cpu --layers 1 --images 2` checks the script itself.
+It needs benchmarks/peers.txt, and no downloads. `--device cpu --layers 1 --images 2` checks the script.
 """
 
 import argparse
-import json
-import string
+import os
 import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from statistics import median
+from typing import Any
 
-import tokenizers
 import torch
-import transformers
+from measure import Row, timed
 from PIL import Image
-from safetensors.torch import save_file
+from random_models import ANSWERS, Peer, random_blip, random_smolvlm, write_rows
 
+import lavis_hybridprompt as hp
 from lavis_hybridprompt.answering.batch import Batch, Picture
 from lavis_hybridprompt.answering.ensemble import Ensemble
-from lavis_hybridprompt.config import model_settings
+from lavis_hybridprompt.config import ZOO, model_settings
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.models.batch import Label
 from lavis_hybridprompt.models.vocabulary import Vocabulary
 from lavis_hybridprompt.nn.device import choose_device
-from lavis_hybridprompt.nn.linear import compute_dtype
+from lavis_hybridprompt.reports.tables import markdown_table
 
-ANSWERS = ["yes", "no", "red", "blue", "two dogs"]
-QUESTIONS = [
-    "Is it red?",
-    "What color is the dog?",
-    "How many dogs are there?",
-    "Who is that?",
-    "Where is it?",
-]
-WORDS = list(dict.fromkeys(word.strip("?") for text in ANSWERS + QUESTIONS for word in text.lower().split()))
-SMOLVLM_MARKUP = ["<|im_start|>", "<global-img>", "<fake_token_around_image>", "<end_of_utterance>"]
+MODELS = {"base": random_blip, "smolvlm": random_smolvlm}
 TOLERANCE = 1e-3
-NEW_TOKENS = 3
-"""Random weights never end an answer, so the peer is stopped at a typical length, and ours has a list."""
+ANSWER_TOKENS = 2
+"""Random weights never end an answer, so both sides stop at a typical length, and then score the end."""
+PEER_BATCHES = (16, 64, 256)
+EPOCHS, TRAINING_BATCH = 3, 16
 
 
-class Peer(NamedTuple):
-    model: Any
-    prompt: list[int]
-    """As many tokens as a question has."""
-    pixels: tuple[int, ...]
-
-
-def random_blip(folder: Path, layers: int | None) -> Peer:
-    depth = {"num_hidden_layers": layers or 12}
-    config = transformers.BlipConfig(
-        text_config={"num_attention_heads": 12, **depth},
-        vision_config={"image_size": 384, "initializer_range": 0.02, **depth},
-    )
-    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS, *string.punctuation]
-    tokens += [f"[unused{n}]" for n in range(config.text_config.vocab_size - 2 - len(tokens))]
-    (folder / "vocab.txt").write_text("\n".join(tokens))
-    return Peer(transformers.BlipForQuestionAnswering(config), [5] * 8, (3, 384, 384))
-
-
-def random_smolvlm(folder: Path, layers: int | None) -> Peer:
-    """The sizes of SmolVLM-500M."""
-    if not hasattr(transformers, "Idefics3Config"):
-        raise SystemExit(
-            f"transformers {transformers.__version__} lacks SmolVLM; add --models hybrid_prompt."
-        )
-    text = {
-        "vocab_size": 49280,
-        "hidden_size": 960,
-        "intermediate_size": 2560,
-        "num_hidden_layers": layers or 32,
-    }
-    text |= {"model_type": "llama", "num_attention_heads": 15, "num_key_value_heads": 5}
-    vision = {"hidden_size": 768, "num_attention_heads": 12, "num_hidden_layers": layers or 12}
-    vision |= {"image_size": 512, "patch_size": 16}
-    image_token = 49190
-    config = {"text_config": text, "vision_config": vision, "scale_factor": 4, "image_token_id": image_token}
-    (folder / "config.json").write_text(json.dumps({"model_type": "idefics3", **config}))
-    tokenizer = tokenizers.ByteLevelBPETokenizer()
-    sentences = [
-        *QUESTIONS,
-        *(f" {a.capitalize()}." for a in ANSWERS),
-        "User: Give a very brief answer. Assistant:",
-    ]
-    tokenizer.train_from_iterator(
-        sentences, min_frequency=1, show_progress=False, special_tokens=SMOLVLM_MARKUP
-    )
-    tokenizer.save(str(folder / "tokenizer.json"))
-    model = transformers.Idefics3ForConditionalGeneration(
-        transformers.Idefics3Config(**config, pad_token_id=0)
-    )
-    return Peer(model, [5] * 5 + [image_token] * 64 + [5] * 18, (1, 3, 512, 512))
-
-
-MODELS = {"hybrid_prompt": random_blip, "smolvlm": random_smolvlm}
-
-
-def build(arch: str, folder: Path, device: torch.device, precision: str) -> Ensemble:
+def build(arch: str, weights: Path, device: torch.device, precision: str, *, closed: bool) -> Ensemble:
     torch.manual_seed(0)
-    settings = model_settings({"arch": arch, "weights": str(folder), "precision": precision})
-    return Ensemble(settings, replace(Vocabulary.untrained(ANSWERS), closed=True)).to(device).eval()
+    settings = model_settings({"arch": arch, "weights": str(weights), "precision": precision})
+    vocabulary = replace(Vocabulary.untrained(ANSWERS), closed=True) if closed else Vocabulary.untrained()
+    model = Ensemble(settings, vocabulary).to(device).eval()
+    for network in () if closed else model.networks.values():
+        network.backbone.tokenizer.longest_answer = ANSWER_TOKENS
+    return model
 
 
-def batch_of(images: list[Image.Image]) -> Batch:
-    places = [place for place in range(len(images)) for _ in QUESTIONS]
-    return Batch(list(map(Picture, images)), places, QUESTIONS * len(images))
+def outputs(model: Ensemble, rows: Sequence[Row]) -> dict[str, torch.Tensor]:
+    def batch() -> Batch:
+        pictures = {row["image"]: Picture(row["image"]) for row in rows}
+        return Batch.of([pictures[row["image"]] for row in rows], texts)
 
-
-def outputs(model: Ensemble, images: list[Image.Image]) -> dict[str, torch.Tensor]:
-    batch, (network,) = batch_of(images), model.networks.values()
-    scores = [[score for _, score in sorted(ranking)] for ranking in model.rank(batch, len(ANSWERS))]
-    questions = batch_of(images).seen_by(network.train().vision, model.device, batch.texts)
-    labels = [Label({"yes": 1.0}, "judge", frozenset({"judge"}), seed) for seed in range(len(batch.texts))]
+    texts, (network,) = [row["question"] for row in rows], model.networks.values()
+    scores = [[score for _, score in sorted(ranking)] for ranking in model.rank(batch(), len(ANSWERS))]
+    questions = batch().seen_by(network.train().vision, model.device, texts)
+    labels = [Label({"yes": 1.0}, "judge", frozenset({"judge"}), seed) for seed in range(len(texts))]
     losses = torch.stack(list(network.losses(questions, labels).values()))
     losses.sum().backward()
     found = {
@@ -127,53 +67,101 @@ def outputs(model: Ensemble, images: list[Image.Image]) -> dict[str, torch.Tenso
     return {name: tensor.detach().float().cpu() for name, tensor in found.items()}
 
 
-def best_seconds(work: Callable[[], object], repeats: int) -> float:
-    """Both contestants end by reading their answers on the CPU, which waits for the device."""
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - started)
-    return min(times)
-
-
-def check(arch: str, folder: Path, device: torch.device, args: argparse.Namespace) -> float:
-    """Print the differences and the times, and return the largest difference."""
-    peer = MODELS[arch](folder, args.layers)
-    save_file({name: t.clone() for name, t in peer.model.state_dict().items()}, folder / "model.safetensors")
-    images = [
-        Image.fromarray(torch.randint(256, (480, 640, 3), dtype=torch.uint8).numpy())
-        for _ in range(args.images)
-    ]
-    expected, found = (
-        outputs(build(arch, folder, d, "float32"), images[:2]) for d in (torch.device("cpu"), device)
-    )
-    errors = {key: float((found[key] - value).norm() / value.norm()) for key, value in expected.items()}
-    print(f"{arch}, relative difference from the CPU: {errors}")
-
-    ours, count = build(arch, folder, device, "auto"), len(images) * len(QUESTIONS)
-    dtype = compute_dtype("auto", device.type)
-    theirs, pixels = peer.model.to(device, dtype).eval(), torch.randn(count, *peer.pixels, dtype=dtype)
-    ids = torch.tensor([peer.prompt] * count, device=device)
-    for title, work in {
-        "lavis-hybridprompt": lambda: ours.best(batch_of(images)),
-        "transformers, given prepared pixels": lambda: theirs.generate(
-            input_ids=ids,
-            attention_mask=torch.ones_like(ids),
-            pixel_values=pixels.to(device),
-            max_new_tokens=NEW_TOKENS,
-        ).tolist(),
-    }.items():
-        print(f"  {title}: {best_seconds(work, args.repeats) / count:.4f} s a question, in {dtype}")
+def largest_difference(name: str, weights: Path, device: torch.device, rows: Sequence[Row]) -> float:
+    """Of float32 from the CPU's. That of bfloat16 is only printed."""
+    arch = "hybrid_prompt" if name == "base" else name  # the paper's losses are checked too
+    expected = outputs(build(arch, weights, torch.device("cpu"), "float32", closed=True), rows)
+    for precision in ("bfloat16", "float32"):
+        found = outputs(build(arch, weights, device, precision, closed=True), rows)
+        errors = {key: float((found[key] - value).norm() / value.norm()) for key, value in expected.items()}
+        print(
+            f"{arch} in {precision}, from the CPU:", *(f"{k} {e:.1e}" for k, e in errors.items()), flush=True
+        )
     return float(torch.tensor(list(errors.values())).max())
+
+
+class PeerOnDevice:
+    """In bfloat16. Threads decode its images, which are then resized on the device."""
+
+    def __init__(self, peer: Peer, device: torch.device) -> None:
+        self._peer, self._device, self._threads = peer, device, ThreadPoolExecutor()
+        self._model = peer.model.to(device, torch.bfloat16)
+
+    def _inputs(self, rows: Sequence[Row], ending: int = 0) -> dict[str, Any]:
+        images = list(self._threads.map(lambda row: [Image.open(row["image"]).convert("RGB")], rows))
+        pixels = self._peer.processor(images, return_tensors="pt", device=self._device)["pixel_values"]
+        prompts = [torch.tensor(self._peer.prompt(row["question"]) + [5] * ending) for row in rows]
+        ids = torch.nn.utils.rnn.pad_sequence(prompts, True, padding_side="left").to(self._device)
+        return {"input_ids": ids, "attention_mask": (ids > 0).long(), "pixel_values": pixels.bfloat16()}
+
+    @torch.inference_mode()
+    def answer(self, rows: Sequence[Row], size: int) -> None:
+        for start in range(0, len(rows), size):
+            inputs = self._inputs(rows[start : start + size])
+            self._model.generate(**inputs, max_new_tokens=ANSWER_TOKENS + 1).tolist()
+
+    def trainer(self) -> Callable[[Sequence[Row]], None]:
+        """It takes one epoch's steps, with adapters of our rank on the same layers."""
+        from peft import LoraConfig, get_peft_model
+
+        model = get_peft_model(self._model, LoraConfig(r=8, target_modules=r".*text_model.*_proj")).train()
+        optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], 4e-4, fused=True)
+
+        def epoch(rows: Sequence[Row]) -> None:
+            for start in range(0, len(rows), TRAINING_BATCH):
+                inputs = self._inputs(rows[start : start + TRAINING_BATCH], ANSWER_TOKENS + 1)
+                logits = model(**inputs, logits_to_keep=ANSWER_TOKENS + 2, use_cache=False).logits[:, :-1]
+                loss = torch.nn.functional.cross_entropy(
+                    logits.float().mT, inputs["input_ids"][:, -logits.shape[1] :]
+                )
+                loss.backward()
+                optimizer.step()
+                optimizer.zero_grad()
+            loss.item()
+
+        return epoch
+
+
+def seconds_each(work: Callable[[Sequence[Row]], object], rows: Sequence[Row]) -> float:
+    """The better of two passes. Each ends by reading its result on the host, which waits for the device."""
+    return min(timed(work, rows)[0] for _ in range(2)) / len(rows)
+
+
+def latency(work: Callable[[Row], object], rows: Sequence[Row]) -> float:
+    return median(timed(work, row)[0] for row in rows[:20])
+
+
+def answering(ours: hp.Answerer, peer: PeerOnDevice, sets: dict[str, list[Row]]) -> dict[str, list[float]]:
+    times = {
+        title: [
+            seconds_each(ours.predict, rows),
+            min(seconds_each(partial(peer.answer, size=size), rows) for size in PEER_BATCHES),
+        ]
+        for title, rows in sets.items()
+    }
+    rows = sets["one question an image"]
+    times["latency"] = [
+        latency(lambda row: ours.ask(row["image"], row["question"]), rows),
+        latency(lambda row: peer.answer([row], 1), rows),
+    ]
+    return times
+
+
+def training(weights: Path, device: torch.device, peer: PeerOnDevice, rows: list[Row]) -> list[float]:
+    """peft keeps nothing between epochs, so its time is that of one, multiplied."""
+    options = ["model.arch=smolvlm", f"model.weights={weights}", "model.tiles=1", f"run.device={device}"]
+    options += [f"run.max_epoch={EPOCHS}", f"run.batch_size_train={TRAINING_BATCH}"]
+    options += [f"datasets.coco_vqa.{option}" for option in ("calibration_share=0", "closed_answers=true")]
+    val = write_rows(weights / "val", 1, 5)
+    metrics = hp.train(rows, weights / "run", val=val, options=options)
+    return [metrics["train_seconds"] / len(rows), EPOCHS * seconds_each(peer.trainer(), rows)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--images", type=int, default=12)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--images", type=int, default=128)
     parser.add_argument("--layers", type=int, help="fewer than the released models have")
     args = parser.parse_args()
     try:
@@ -181,11 +169,23 @@ def main() -> None:
     except InputError as error:
         raise SystemExit(error) from None
     torch.manual_seed(0)
-    failed = []
-    for arch in args.models:
-        with tempfile.TemporaryDirectory() as folder:
-            if not check(arch, Path(folder), device, args) <= TOLERANCE:  # NaN fails too
-                failed.append(arch)
+    failed, table = [], []
+    for name in args.models:
+        with tempfile.TemporaryDirectory() as temporary:
+            folder, os.environ["XDG_CACHE_HOME"] = Path(temporary), temporary  # an empty feature cache
+            peer = PeerOnDevice(MODELS[name](folder, args.layers), device)
+            five, one = (write_rows(folder / str(each), args.images, each) for each in (5, 1))
+            if not largest_difference(name, folder, device, five[:10]) <= TOLERANCE:  # NaN fails too
+                failed.append(name)
+            ours = hp.Answerer(build(ZOO[name], folder, device, "auto", closed=False))
+            times = answering(ours, peer, {"five questions an image": five, "one question an image": one})
+            if name == "smolvlm":
+                times["adapters, three epochs"] = training(folder, device, peer, five)
+        for title, (own, theirs) in times.items():
+            table.append(
+                [f"{name}, {title}", f"{1e3 * own:.2f}", f"{1e3 * theirs:.2f}", f"{theirs / own:.1f}x"]
+            )
+    print(markdown_table(["Workload", "Ours, ms a question", "transformers", "Ratio"], table))
     if failed:
         raise SystemExit(
             f"{device} differs from the CPU by more than {TOLERANCE} for {' and '.join(failed)}."

@@ -15,6 +15,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from safetensors.torch import load_file
+from small_models import DEVICE
 
 _SERVER = multiprocessing.get_context("forkserver")
 _SERVER.set_forkserver_preload(["warm_start"])
@@ -25,7 +26,7 @@ def train_command(data, weights, folder, *options):
     """On `squares`: five steps in a plain epoch, the last one short, and a save after each."""
     files = [str(data / "train.json"), "--val", str(data / "val.json"), "-o", str(folder)]
     model = ["model.arch=hybrid_prompt", f"model.weights={weights}", "model.precision=float32"]
-    run = ["run.device=cpu", "run.max_epoch=1", "run.batch_size_train=8", "run.save_seconds=0"]
+    run = [f"run.device={DEVICE}", "run.max_epoch=1", "run.batch_size_train=8", "run.save_seconds=0"]
     rates = ["run.init_lr=1e-3", "run.head_lr=1e-3"]
     return ["train", *files, *model, *run, *rates, "datasets.coco_vqa.calibration_share=0", *options]
 
@@ -33,7 +34,7 @@ def train_command(data, weights, folder, *options):
 def ensemble_command(rows, blip, smolvlm, folder, *options):
     """The default recipe, with a save after each step. From 150 rows on, it stops early and fits its mix."""
     model = [f"model.weights={blip}", f"model.smolvlm_weights={smolvlm}", "model.precision=float32"]
-    run = ["run.device=cpu", "run.batch_size_train=64", "run.save_seconds=0"]
+    run = [f"run.device={DEVICE}", "run.batch_size_train=64", "run.save_seconds=0"]
     return ["train", str(rows), "-o", str(folder), *model, *run, *options]
 
 
@@ -45,7 +46,8 @@ class Process:
         arguments = (command, fault, {**os.environ, **dict(environment)}, self._output.name)
         self._process = _SERVER.Process(target=_main, args=arguments)
         # The first start launches the server, which takes its import path from the environment.
-        with patch.dict(os.environ, PYTHONPATH=str(Path(__file__).parent), OMP_NUM_THREADS="1"):
+        path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
+        with patch.dict(os.environ, PYTHONPATH=path, OMP_NUM_THREADS="1"):
             self._process.start()
 
     @property
@@ -109,14 +111,19 @@ def free_port():
         return probe.getsockname()[1]
 
 
-LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "MASTER_ADDR": "127.0.0.1"}
+LOOPBACK = {
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "NCCL_IB_DISABLE": "1",
+    "MASTER_ADDR": "127.0.0.1",
+}
 
 
 def start_ranks(commands, faults=(None, None)):
-    """One gloo process for each command."""
+    """One process for each command. NCCL lets them share a GPU if each has a host name of its own."""
     group = {**LOOPBACK, "MASTER_PORT": str(free_port()), "WORLD_SIZE": str(len(commands))}
     return [
-        Process(command, fault, {**group, "RANK": str(rank)})
+        Process(command, fault, {**group, "RANK": str(rank), "NCCL_HOSTID": f"rank-{rank}"})
         for rank, (command, fault) in enumerate(zip(commands, faults, strict=True))
     ]
 

@@ -6,6 +6,7 @@ from contextlib import redirect_stderr, redirect_stdout
 from typing import NamedTuple
 
 import pytest
+from small_models import DEVICE
 
 
 class Result(NamedTuple):
@@ -63,7 +64,12 @@ def train_py():
 
 @pytest.fixture(scope="session")
 def on_blip(tiny_blip):
-    return [f"model.weights={tiny_blip}", "model.precision=float32", "run.max_epoch=1", "run.device=cpu"]
+    return [
+        f"model.weights={tiny_blip}",
+        "model.precision=float32",
+        "run.max_epoch=1",
+        f"run.device={DEVICE}",
+    ]
 
 
 @pytest.fixture(scope="session")
