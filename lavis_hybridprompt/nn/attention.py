@@ -114,6 +114,9 @@ class AttentionLayout:
 
     def attend_padded(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """One kernel for the whole batch, as accelerators want it."""
+        if self._is_square and queries.shape == keys.shape:
+            runs = (x.unflatten(0, (len(self.key_runs), -1)).transpose(1, 2) for x in (queries, keys, values))
+            return F.scaled_dot_product_attention(*runs).transpose(1, 2).flatten(0, 1)
         query_rows, key_rows, allowed, real = self._on(queries.device)
         unmasked = self.masks is None and set(self.key_lengths) == {key_rows.shape[1]}
         # Heads that share keys go end to end, since the fused kernels that take a mask cannot share them.
@@ -126,6 +129,13 @@ class AttentionLayout:
             None if unmasked else allowed.repeat(1, 1, group, 1) if self.masks and group > 1 else allowed,
         )
         return read.reshape(padded.shape).transpose(1, 2).flatten(0, 1)[real]
+
+    @cached_property
+    def _is_square(self) -> bool:
+        """As an image encoder's is, whose packed rows are a batch already and need not be copied."""
+        lengths = {*self.query_lengths, *self.key_lengths}
+        own_keys = list(self.key_runs) == list(range(len(self.key_lengths)))
+        return self.masks is None and own_keys and len(lengths) == 1 and max(lengths) >= _SHORTEST_UNPADDED
 
     def _on(self, device: torch.device) -> list[Tensor]:
         self._padding[:] = [to_device(part, device) for part in self._padding]

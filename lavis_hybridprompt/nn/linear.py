@@ -175,7 +175,8 @@ class Linear(nn.Module):
         return self._matrix(self.dtype).detach(), self._bias(self.dtype)
 
     def _packed(self) -> tuple[Tensor, Tensor | None]:
-        weight, bias = self._plain()
+        # An accelerator packs nothing, so one copy serves both uses.
+        weight, bias = self._plain() if self.weight.is_cpu else self._kept(self._plain)
         return _prepacked(weight), bias
 
     def _packed_transpose(self) -> Tensor:

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from small_models import as_if_trained, ask, assert_same_ranking, losses_of, rank, trainable
 
@@ -43,6 +43,8 @@ def plain_attention(layout, queries, keys, values):
 
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(layouts())
+@example(AttentionLayout.within([130] * 3))
+@example(AttentionLayout([130] * 3, [130] * 3, [2, 0, 0]))
 def test_both_paths_equal_plain_attention_with_gradients(layout):
     inputs, results = inputs_for(layout), []
     for attend in (plain_attention, AttentionLayout.attend_run_by_run, AttentionLayout.attend_padded):
