@@ -167,7 +167,7 @@ class LavisBlip(Peer):
 class LlamaCpp(Peer):
     """It keeps the last prompt, so it reads an image once for several questions in a row."""
 
-    choices: ClassVar = {"precision": ("q8_0", "f16"), "flash attention": ("on", "off")}
+    choices: ClassVar = {"precision": ("q8_0", "bf16", "f16"), "flash attention": ("on", "off")}
 
     def __init__(self, job: Job, **setting: str) -> None:
         self._threads = job["threads"]
