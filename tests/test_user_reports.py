@@ -115,7 +115,7 @@ def test_albef_86_and_40_the_answer_list_travels_and_may_hold_an_empty_answer(
     )
     found = {entry["answer"]: entry["score"] for entry in json.loads(fresh.stdout)[0]["answers"]}
     assert sorted(found) == sorted(answers)
-    assert 0 < sum(found.values()) < 1
+    assert sum(found.values()) == pytest.approx(1)  # too few rows to calibrate by
 
     write_rows("moved/answers.json", list(filter(None, answers)))
     assert "has 3 answers, but the model was trained with 4" in hybridprompt.refuses(*ask)
