@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 # oneDNN compiles a kernel of about 1 MB for each shape, and it and torch each keep 1,024 of them.
@@ -43,4 +44,6 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: str | None) -> 
     """A product with a prepacked weight, and then a GELU with that approximation, if one is named."""
     if len(x) == 1:  # a single row has its own kernel, which rounds otherwise than a batch's
         return linear(torch.cat([x, x]), weight, bias, gelu)[:1]
+    if gelu and torch.backends.cpu.get_cpu_capability() == "AVX2":  # fused, it slows the product by half
+        return F.gelu(linear(x, weight, bias, None), approximate=gelu)
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "gelu" if gelu else "none", [], gelu or "")
