@@ -12,8 +12,8 @@ from torch import Tensor
 from lavis_hybridprompt.answering import verification
 from lavis_hybridprompt.answering.batch import Batch
 from lavis_hybridprompt.answering.experts import PRETRAINED, PROBE, Experts
-from lavis_hybridprompt.answering.mix import CERTAIN, OUTSIDE, Answer, Mix
-from lavis_hybridprompt.answering.pools import LIST_POOL, Panel, Pool, written
+from lavis_hybridprompt.answering.mix import CERTAIN, Answer, Mix
+from lavis_hybridprompt.answering.pools import LIST_POOL, OUTSIDE, Panel, Pool, written
 from lavis_hybridprompt.answering.pretrained import Pretrained, States, image_features
 from lavis_hybridprompt.answering.probe import PRIOR_WEIGHT, Probe
 from lavis_hybridprompt.errors import InputError

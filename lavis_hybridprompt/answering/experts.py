@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from lavis_hybridprompt.answering import verification
 from lavis_hybridprompt.answering.domain import Domain
-from lavis_hybridprompt.answering.mix import CERTAIN, OUTSIDE, Mix
+from lavis_hybridprompt.answering.mix import CERTAIN, Mix
+from lavis_hybridprompt.answering.pools import OUTSIDE
 from lavis_hybridprompt.answering.pretrained import Pretrained
 from lavis_hybridprompt.answering.probe import Probe
 from lavis_hybridprompt.backbones import load_backbone

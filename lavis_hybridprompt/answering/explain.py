@@ -15,8 +15,8 @@ from lavis_hybridprompt.answering import verification
 from lavis_hybridprompt.answering.batch import Batch, Picture
 from lavis_hybridprompt.answering.ensemble import Ensemble
 from lavis_hybridprompt.answering.experts import FALLBACK, PRETRAINED, PROBE
-from lavis_hybridprompt.answering.mix import OUTSIDE, Mix
-from lavis_hybridprompt.answering.pools import Pool
+from lavis_hybridprompt.answering.mix import Mix
+from lavis_hybridprompt.answering.pools import OUTSIDE, Pool
 from lavis_hybridprompt.answering.pretrained import States
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.models.hybrid_prompt import HybridPrompt, slot_states

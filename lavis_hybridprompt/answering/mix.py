@@ -9,10 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lavis_hybridprompt.answering.pools import Pool
+from lavis_hybridprompt.answering.pools import OUTSIDE, Pool
 
-OUTSIDE = "outside"
-"""The term that is 1 for an answer that no training row gives. Only its weight may be negative."""
 CERTAIN = 50.0
 """As a bias, it leaves no chance that the whole pool is wrong."""
 

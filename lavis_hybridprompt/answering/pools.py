@@ -14,6 +14,8 @@ from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.models.batch import DecoderScores, Scores
 from lavis_hybridprompt.text import answer_key
 
+OUTSIDE = "outside"
+"""The term that is 1 for an answer that no training row gives. Only its weight may be negative."""
 LIST_POOL = 10
 """On a list, scores are shares among this many best answers, so they do not depend on how many are shown."""
 _PROPOSALS = 3
@@ -148,7 +150,7 @@ class Panel:
     def _propose(self, wanted: int, width: int, margin: float) -> list[dict[str, str]]:
         """Each question's candidates, by `answer_key`."""
         proposals: list[dict[str, str]] = [{} for _ in range(self._count)]
-        if self._known and self._heads.keys() - {"outside"}:
+        if self._known and self._heads.keys() - {OUTSIDE}:
             for own, scores in zip(proposals, self._head_total(self._known), strict=True):
                 best = np.argsort(-scores, kind="stable")[:wanted]
                 close = (self._known[place] for place in best if scores[place] >= scores[best[0]] - margin)

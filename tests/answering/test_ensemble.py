@@ -25,7 +25,7 @@ from tiny import WORDS
 
 from lavis_hybridprompt.answering.domain import Domain
 from lavis_hybridprompt.answering.experts import PRETRAINED
-from lavis_hybridprompt.answering.mix import OUTSIDE
+from lavis_hybridprompt.answering.pools import OUTSIDE
 from lavis_hybridprompt.answering.pretrained import States
 from lavis_hybridprompt.backbones.decoder import Decoding
 from lavis_hybridprompt.errors import InputError

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from small_models import assert_same_ranking
 
-from lavis_hybridprompt.answering.mix import CERTAIN, OUTSIDE, Mix
-from lavis_hybridprompt.answering.pools import Pool
+from lavis_hybridprompt.answering.mix import CERTAIN, Mix
+from lavis_hybridprompt.answering.pools import OUTSIDE, Pool
 
 START = Mix({"decoder": 0.5, "head": 0.3, OUTSIDE: 0.0})
 
