@@ -169,27 +169,34 @@ class _Runs:
         self._rows = torch.tensor([row for rows, _ in visible for row in rows], dtype=torch.long)
         self._biases: list[Tensor] = []
 
-    def attend(self, queries: Tensor, table: Tensor) -> Tensor:
-        return (
-            self.attend_run_by_run(queries, table) if queries.is_cpu else self.attend_padded(queries, table)
-        )
+    def attend(self, queries: Tensor, table: Tensor, new: Tensor) -> Tensor:
+        """`new` are the rows of the table that this pass wrote."""
+        return (self.attend_run_by_run if queries.is_cpu else self.attend_padded)(queries, table, new)
 
-    def attend_run_by_run(self, queries: Tensor, table: Tensor) -> Tensor:
+    def attend_run_by_run(self, queries: Tensor, table: Tensor, new: Tensor) -> Tensor:
         """Each run's keys are gathered just before they are used, while the trunk is in the CPU's cache."""
         self._biases = self._biases or as_biases(self._masks, queries, table.shape[1])
         query_runs = queries.transpose(0, 1).split(list(self._layout.query_lengths), 1)
         runs = zip(query_runs, self._rows.split(list(self._layout.key_lengths)), self._biases, strict=True)
         read = []
         for query, rows, bias in runs:
-            keys, values = table.index_select(2, rows)
+            keys, values = _gather(table, new, rows) if new.requires_grad else table.index_select(2, rows)
             read.append(attend_heads(query, keys, values, bias))
         return torch.cat(read, 1).transpose(0, 1)
 
-    def attend_padded(self, queries: Tensor, table: Tensor) -> Tensor:
+    def attend_padded(self, queries: Tensor, table: Tensor, _: Tensor) -> Tensor:
         self._rows = to_device(self._rows, table.device)
         return self._layout.attend_padded(
             queries, *table.index_select(2, self._rows).transpose(1, 2).unbind()
         )
+
+
+def _gather(table: Tensor, new: Tensor, rows: Tensor) -> Tensor:
+    """A run's rows in training. Taken from the table, each run would make a gradient of the table's size."""
+    start = table.shape[2] - new.shape[2]
+    of_prefix = int((rows < start).cumprod(0).sum())
+    own = (rows[of_prefix:] - start).clamp(min=0)  # the padding may be any row
+    return torch.cat([table.detach().index_select(2, rows[:of_prefix]), new.index_select(2, own)], 2)
 
 
 @dataclass
@@ -203,4 +210,4 @@ class TreeAttention:
         """As `AttentionLayout.attend`, given the new nodes' keys and values alone."""
         new = torch.stack([keys.transpose(0, 1), values.transpose(0, 1)])
         table = self.cache.write(self.layer, self.start, new)
-        return self.runs.attend(queries, table) if len(queries) else queries
+        return self.runs.attend(queries, table, new) if len(queries) else queries

@@ -19,14 +19,14 @@ calls = st.lists(
 )
 
 
-def projections(tokens, positions):
+def projections(tokens, positions, vectors=VECTORS):
     """Four heads of queries, and two of keys and of values."""
-    x = VECTORS[list(tokens)] + torch.tensor(list(positions)).sin()[:, None, None]
+    x = vectors[list(tokens)] + torch.tensor(list(positions)).sin()[:, None, None]
     return x, x[:, :2].flip(-1), x[:, 2:].cos()
 
 
-def plain_attention(tokens):
-    queries, keys, values = projections(tokens, range(len(tokens)))
+def plain_attention(tokens, vectors=VECTORS):
+    queries, keys, values = projections(tokens, range(len(tokens)), vectors)
     weights = (torch.einsum("hd,shd->hs", queries[-1], keys.repeat_interleave(2, 1)) / 8**0.5).softmax(-1)
     return torch.einsum("hs,shd->hd", weights, values.repeat_interleave(2, 1))
 
@@ -55,3 +55,25 @@ def test_each_node_is_read_once_and_attends_to_its_own_path(path, small_passes, 
                 torch.testing.assert_close(results[nodes[-1]], plain_attention((*TRUNK, *tokens)))
     distinct = {(q, *tokens[: end + 1]) for call in calls for q, tokens in call for end in range(len(tokens))}
     assert read == len(TRUNK) + len(distinct)
+
+
+@pytest.mark.parametrize("path", ["attend_run_by_run", "attend_padded"])
+@pytest.mark.parametrize("longest_run", [2, 512])
+def test_gradients_behind_stored_prefixes_are_those_of_plain_attention(path, longest_run, monkeypatch):
+    monkeypatch.setattr(kv_cache._Runs, "attend", getattr(kv_cache._Runs, path))
+    monkeypatch.setattr(kv_cache, "_LONGEST_RUN", longest_run)
+    trunks, questions = [TRUNK, (3, 3)], [(1, (0, 1, 3)), (0, (2,)), (1, (2, 2, 0, 1, 1))]
+    stored = [torch.stack(projections(t, range(len(t)))[1:]).transpose(1, 2)[None] for t in trunks]
+    vectors = VECTORS.clone().requires_grad_()
+    tree = TokenTree(stored, cached=False)
+    ends = {tree.extend(tree.prefix_ends[image], own, row)[-1] for row, (image, own) in enumerate(questions)}
+    (nodes,) = tree.unread(ends)
+    read = nodes.at(0).attend(*projections(nodes.tokens, nodes.positions, vectors))
+    found = read[list(nodes.outputs.values())]
+
+    # The prefixes' tokens read a copy of the vectors, through which no gradient passes.
+    both = torch.cat([VECTORS, vectors])
+    paths = [(*trunks[image], *(len(VECTORS) + token for token in own)) for image, own in questions]
+    expected = torch.stack([plain_attention(tokens, both) for tokens in paths])
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(x.square().sum(), vectors) for x in (found, expected)))
