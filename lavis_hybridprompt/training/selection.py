@@ -1,5 +1,6 @@
 """What validation decides after an epoch: the mix, the experts that stay, and the networks that train on."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from statistics import fmean
@@ -10,6 +11,7 @@ from lavis_hybridprompt.data.answers import majority_answer
 from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.prompts.instructions import readable_part
 from lavis_hybridprompt.store.run_folder import Entry
+from lavis_hybridprompt.text import answer_key
 from lavis_hybridprompt.training.data import FEWEST_TO_FIT
 from lavis_hybridprompt.training.job import Job
 from lavis_hybridprompt.training.validation import best_answers, fit_mix, held_out_loss
@@ -52,11 +54,24 @@ class Selection:
         networks = [name for name in experts if name in self._model.networks]
         if len(networks) < 2:
             return {}
-        return {"experts": _hopeful(experts, self._losses(networks), _HOPELESS_UNTRAINED_NATS)}
+        experts = _hopeful(experts, self._losses(networks), _HOPELESS_UNTRAINED_NATS)
+        if [name for name in networks if name in experts] == ["smolvlm"] and self._probe_would_mislead():
+            experts = [name for name in experts if name != PROBE]
+        return {"experts": experts}
+
+    def _probe_would_mislead(self) -> bool:
+        """It sees through BLIP. Where answers are read, it can only vote for an old one against the reading.
+
+        Held-out rows hide that if they share their sources, such as shops, with the training rows.
+        """
+        recalls_old_rows = self._inherited and self._inherited.weights.get(PROBE)
+        return self._model.is_open and not recalls_old_rows and _seldom_repeat(self._job.data.splits["train"])
 
     def mix(self, previous: Entry) -> Mix:
         """For an epoch that is not validated."""
-        return Mix(**previous["mix"]) if "mix" in previous else self._inherited or self._model.start_mix()
+        if "mix" in previous:
+            return Mix(**previous["mix"])
+        return self._inherited or self._model.start_mix(self.experts(previous))
 
     def validate(self, networks: Sequence[str], previous: Entry) -> tuple[list[Answer], Entry]:
         """Set the model's mix, after an epoch of `networks`. Returns val's answers, and the decisions."""
@@ -104,6 +119,13 @@ class Selection:
         networks = [name for name in experts if name in self._model.networks]
         best = sorted(networks, key=lambda name: losses.get(name, 0))[:1]
         return [*best, PROBE] if not best or self._job.recipe.checkpoint else best
+
+
+def _seldom_repeat(records: Sequence[Record]) -> bool:
+    """Whether most answers are given about one image only, so that most new images have new ones."""
+    given = {(record.image, answer_key(majority_answer(record))) for record in records}
+    counts = Counter(answer for _, answer in given)
+    return sum(count == 1 for count in counts.values()) > len(given) / 2
 
 
 def _hopeful(experts: Sequence[str], losses: Mapping[str, float], margin: float) -> list[str]:
