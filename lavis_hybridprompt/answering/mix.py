@@ -18,6 +18,8 @@ CERTAIN = 50.0
 _PULL_ON_WEIGHTS = 6.0
 _PULL_ON_OUTSIDE = 0.6
 _PULL_ON_CALIBRATION = (0.3, 2.0)
+_LEAST_WEIGHT = 1e-6
+"""A list's search needs weights that are not negative, and the coverage a decoder whose weight is not 0."""
 _ABSENT = -1e30
 
 
@@ -71,9 +73,7 @@ class Mix:
         pull = torch.where(signed, _PULL_ON_OUTSIDE, _PULL_ON_WEIGHTS)
 
         def weights_of(free: Tensor) -> Tensor:
-            return torch.where(
-                signed, free, free.square()
-            )  # a list's search needs weights that are not negative
+            return torch.where(signed, free, free.square().clamp(min=_LEAST_WEIGHT))
 
         def ranking_loss(free: Tensor) -> Tensor:
             weights = weights_of(free)

@@ -101,6 +101,14 @@ def test_a_misleading_term_gets_no_weight_rather_than_a_negative_one():
     assert 0 <= fitted.weights["head"] < 0.01
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_fit_is_calibrated_though_its_only_decoder_misleads(seed):
+    pools, right = drawn_from(Mix({"decoder": -3.0, "head": 1.0}, -1.5, 0.0), 200, seed=seed)
+    fitted, _ = Mix({"decoder": 0.01, "head": 1.0}).fitted(pools, right)
+    assert fitted.weights["decoder"] < 1e-4
+    assert calibration_error(fitted, pools, right) < 0.08
+
+
 def test_a_term_that_starts_with_no_weight_can_gain_some():
     fitted, _ = Mix({"decoder": 1.0, "head": 0.0}).fitted(
         *drawn_from(Mix({"decoder": 1.0, "head": 1.0}), 300)
