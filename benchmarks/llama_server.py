@@ -119,6 +119,7 @@ class LlamaServer:
             "--parallel": 1,
             "--ctx-size": 1024,
             "--cache-ram": 0,
+            "--verbosity": 4,  # newer builds name their CPU features only from this level on
         }
         self._log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
         command = [program, *(str(word) for option in options.items() for word in option)]
