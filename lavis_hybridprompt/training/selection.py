@@ -64,8 +64,12 @@ class Selection:
 
         Held-out rows hide that if they share their sources, such as shops, with the training rows.
         """
-        recalls_old_rows = self._inherited and self._inherited.weights.get(PROBE)
-        return self._model.is_open and not recalls_old_rows and _seldom_repeat(self._job.data.splits["train"])
+        data, recalls_old_rows = self._job.data, self._inherited and self._inherited.weights.get(PROBE)
+        return (
+            self._model.is_open
+            and not recalls_old_rows
+            and _seldom_repeat(data.splits["train"], data.digests)
+        )
 
     def mix(self, previous: Entry) -> Mix:
         """For an epoch that is not validated."""
@@ -121,9 +125,9 @@ class Selection:
         return [*best, PROBE] if not best or self._job.recipe.checkpoint else best
 
 
-def _seldom_repeat(records: Sequence[Record]) -> bool:
+def _seldom_repeat(records: Sequence[Record], digests: Mapping[str, str]) -> bool:
     """Whether most answers are given about one image only, so that most new images have new ones."""
-    given = {(record.image, answer_key(majority_answer(record))) for record in records}
+    given = {(digests[record.image], answer_key(majority_answer(record))) for record in records}
     counts = Counter(answer for _, answer in given)
     return sum(count == 1 for count in counts.values()) > len(given) / 2
 

@@ -7,6 +7,7 @@ from runs import log_of
 from tiny import write_questions
 
 import lavis_hybridprompt as hp
+from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.training import selection
 
 SHORT = ["run.max_steps=1", "run.batch_size_train=8"]
@@ -55,3 +56,18 @@ def test_an_update_keeps_the_probe_if_its_checkpoint_answers_with_it(experts_at_
     # With 30 validation questions, an update decides for itself.
     after, _ = experts_at_start(folder / "last", ONLY_SMOLVLM_READS, lambda row: f"{row}.50", val_images=10)
     assert after == before
+
+
+def test_an_epoch_that_is_not_validated_uses_no_expert_that_was_given_up(experts_at_start):
+    options = ["run.max_steps=null", "run.max_epoch=2", "run.validate_every=2", "run.keep_snapshots=2"]
+    experts, folder = experts_at_start("ensemble", ONLY_SMOLVLM_READS, str, *options)
+    first = hp.load(min((folder / "snapshots").iterdir())).model
+    assert first.experts_in(first.mix) == experts == ["smolvlm"]
+
+
+def test_copies_of_one_image_do_not_make_its_answer_a_common_one():
+    rows = [
+        Record(question_id=n, image=f"{n}.png", question="Total?", answers=(str(n // 2),)) for n in range(8)
+    ]
+    assert selection._seldom_repeat(rows, {row.image: row.answers[0] for row in rows})
+    assert not selection._seldom_repeat(rows, {row.image: row.image for row in rows})
