@@ -168,6 +168,7 @@ class _Runs:
         )
         self._rows = torch.tensor([row for rows, _ in visible for row in rows], dtype=torch.long)
         self._biases: list[Tensor] = []
+        self._parted: list[tuple[Tensor, Tensor]] = []
 
     def attend(self, queries: Tensor, table: Tensor, new: Tensor) -> Tensor:
         """`new` are the rows of the table that this pass wrote."""
@@ -177,12 +178,20 @@ class _Runs:
         """Each run's keys are gathered just before they are used, while the trunk is in the CPU's cache."""
         self._biases = self._biases or as_biases(self._masks, queries, table.shape[1])
         query_runs = queries.transpose(0, 1).split(list(self._layout.query_lengths), 1)
-        runs = zip(query_runs, self._rows.split(list(self._layout.key_lengths)), self._biases, strict=True)
-        read = []
-        for query, rows, bias in runs:
-            keys, values = _gather(table, new, rows) if new.requires_grad else table.index_select(2, rows)
-            read.append(attend_heads(query, keys, values, bias))
+        runs = zip(query_runs, self._gathered(table, new), self._biases, strict=True)
+        read = [attend_heads(query, keys, values, bias) for query, (keys, values), bias in runs]
         return torch.cat(read, 1).transpose(0, 1)
+
+    def _gathered(self, table: Tensor, new: Tensor) -> Iterator[Tensor]:
+        runs, start = self._rows.split(list(self._layout.key_lengths)), table.shape[2] - new.shape[2]
+        if not (new.requires_grad and start):
+            return (table.index_select(2, rows) for rows in runs)
+        # Taken from the table, each run would make a gradient that is as large as all the prefixes.
+        self._parted = self._parted or [_parted(rows, start) for rows in runs]
+        return (
+            torch.cat([table.detach().index_select(2, of_prefix), new.index_select(2, own)], 2)
+            for of_prefix, own in self._parted
+        )
 
     def attend_padded(self, queries: Tensor, table: Tensor, _: Tensor) -> Tensor:
         self._rows = to_device(self._rows, table.device)
@@ -191,12 +200,10 @@ class _Runs:
         )
 
 
-def _gather(table: Tensor, new: Tensor, rows: Tensor) -> Tensor:
-    """A run's rows in training. Taken from the table, each run would make a gradient of the table's size."""
-    start = table.shape[2] - new.shape[2]
+def _parted(rows: Tensor, start: int) -> tuple[Tensor, Tensor]:
+    """A run's rows among the prefixes, and those among the new ones, which begin at `start`."""
     of_prefix = int((rows < start).cumprod(0).sum())
-    own = (rows[of_prefix:] - start).clamp(min=0)  # the padding may be any row
-    return torch.cat([table.detach().index_select(2, rows[:of_prefix]), new.index_select(2, own)], 2)
+    return rows[:of_prefix], (rows[of_prefix:] - start).clamp(min=0)  # the padding may be any row
 
 
 @dataclass
