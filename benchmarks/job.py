@@ -11,7 +11,7 @@ from lavis_hybridprompt.answering.ensemble import Ensemble
 from lavis_hybridprompt.backbones.images import ImageEncoder
 from lavis_hybridprompt.config import ZOO, model_settings
 from lavis_hybridprompt.models.vocabulary import Vocabulary
-from lavis_hybridprompt.nn.linear import Linear, compute_dtype
+from lavis_hybridprompt.nn.linear import Linear, compute_dtype, uses_int8
 
 
 def untrained(name: str, **settings: object) -> hp.Answerer:
@@ -25,7 +25,9 @@ def answer(job: Job) -> Result:
         answerer = untrained(job["model"], **job["settings"])
     else:
         answerer = hp.load(job["model"], device="cpu", **job["settings"])
-    precision = str(compute_dtype(answerer.model.settings.precision, "cpu")).removeprefix("torch.")
+    asked_for = answerer.model.settings.precision
+    dtype = torch.int8 if uses_int8(asked_for, "cpu") else compute_dtype(asked_for, "cpu")
+    precision = str(dtype).removeprefix("torch.")
     terms = [term for term, weight in answerer.model.mix.weights.items() if weight]
     setting = precision if job["model"] in ZOO else f"{precision}; mixes {', '.join(terms)}"
 

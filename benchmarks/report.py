@@ -43,11 +43,16 @@ TARGETS = {
     "blip-latency": Target("BLIP, latency", 2.5, "latency", "base", _BLIP),
     "training": Target("Default training, all experts", 4, "training", "default training", ("peft",)),
 }
+IN_INT8 = " in int8"
 _UNITS = {"seconds": "{:.3f} s", "memory": "{:.2f} GB"}
 
 
 def markdown(results: Results, chosen: Sequence[str], notes: Sequence[str]) -> str:
-    targets = [_target_row(TARGETS[name], results) for name in chosen if name in TARGETS]
+    targets = []
+    for target in (TARGETS[name] for name in chosen if name in TARGETS):
+        targets.append(_target_row(target, results))
+        if (ours := target.ours + IN_INT8) in results:
+            targets.append(_target_row(target._replace(title=target.title + IN_INT8, ours=ours), results))
     timings = [
         [name, workload, t["setting"], str(t["questions"]), f"{t['seconds']:.3f}", f"{t['memory']:.2f}"]
         for name, result in results.items()
@@ -88,7 +93,7 @@ def _target_row(target: Target, results: Results) -> list[str]:
     own, theirs, unit = ours[target.measure], peers[name][target.measure], _UNITS[target.measure]
     if target.ratio:
         goal += ", met" if theirs / own >= target.ratio else ", missed"
-    same = "" if target.ours == "ensemble" else _agreement(ours["answers"], peers[name]["answers"])
+    same = "" if target.ours.startswith("ensemble") else _agreement(ours["answers"], peers[name]["answers"])
     return [
         target.title,
         unit.format(own),

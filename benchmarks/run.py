@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from measure import Job, JobError, Result, launch, timed
-from report import TARGETS, markdown
+from report import IN_INT8, TARGETS, markdown
 from workload import EPOCHS, RECEIPT_TILES, SCALES, write_workloads
 
 from lavis_hybridprompt.config import EnsembleSettings
@@ -31,14 +31,18 @@ class Contestants:
         self._args, self._folder, self._scale = args, folder, SCALES[args.scale]
         self.results: dict[str, Result] = {}
         smolvlm = partial(self._answer, "smolvlm", weights=args.smolvlm)
-        self._jobs: dict[str, Callable[[], Result]] = {
+        ours: dict[str, Callable[..., Result]] = {
             "smolvlm": partial(smolvlm, _BOTH, tiles=1),
             "smolvlm, tiles": partial(smolvlm, ["receipts"], tiles=RECEIPT_TILES),
-            "smolvlm, float32": partial(smolvlm, ["five"], tiles=1, precision="float32"),
             "base": partial(self._answer, "base", _BOTH, weights=args.blip),
             "ensemble": self._ensemble,
             "smolvlm adapters": self._adapters,
             "default training": self._default_training,
+        }
+        self._jobs: dict[str, Callable[[], Result]] = {
+            **{name: partial(job, precision="auto") for name, job in ours.items()},
+            **{name + IN_INT8: partial(job, precision="int8") for name, job in ours.items()},
+            "smolvlm, float32": partial(smolvlm, ["five"], tiles=1, precision="float32"),
             "encoders": partial(self._ours, "encoders", weights={"base": args.blip, "smolvlm": args.smolvlm}),
             "transformers": partial(self._peer, "SmolVLM", _BOTH),
             "transformers, tiles": partial(
@@ -77,24 +81,30 @@ class Contestants:
             "answer", model=model, workloads=workloads, settings=settings, latency_questions=count
         )
 
-    def _ensemble(self) -> Result:
+    def _ensemble(self, precision: str) -> Result:
         if not self._args.model:
             self._needed("default training")
-        return self._answer(str(self._args.model or self._folder / "training"), ["five"], tiles=1)
+        model = self._args.model or self._folder / "training-auto"
+        return self._answer(str(model), ["five"], tiles=1, precision=precision)
 
-    def _train(self, workload: str, *options: str, only_steps: bool) -> Result:
-        job = {"workload": workload, "output": self._folder / workload, "only_steps": only_steps}
-        return self._ours("train", options=["run.device=cpu", *options], **job)
+    def _train(self, workload: str, precision: str, *options: str, only_steps: bool) -> Result:
+        output = self._folder / f"{workload}-{precision}"
+        job = {"workload": workload, "output": output, "only_steps": only_steps}
+        return self._ours(
+            "train", options=["run.device=cpu", f"model.precision={precision}", *options], **job
+        )
 
-    def _adapters(self) -> Result:
+    def _adapters(self, precision: str) -> Result:
         model = ["model.arch=smolvlm", f"model.weights={self._args.smolvlm}", "model.tiles=1"]
         every_row = "datasets.coco_vqa.calibration_share=0"
-        return self._train("adapters", *model, every_row, f"run.max_epoch={EPOCHS}", only_steps=True)
+        return self._train(
+            "adapters", precision, *model, every_row, f"run.max_epoch={EPOCHS}", only_steps=True
+        )
 
-    def _default_training(self) -> Result:
+    def _default_training(self, precision: str) -> Result:
         options = [f"model.weights={self._args.blip}", f"model.smolvlm_weights={self._args.smolvlm}"]
         options += [] if self._scale.stops_early else [f"run.max_epoch={EPOCHS}", "model.tiles=1"]
-        return self._train("training", *options, only_steps=False)
+        return self._train("training", precision, *options, only_steps=False)
 
     def _peer(self, peer: str, workloads: Sequence[str], python: str = "", **changes: object) -> Result:
         """Its settings are tried in one process, and the best is timed in another."""
@@ -156,6 +166,7 @@ def parse(words: Sequence[str] | None) -> argparse.Namespace:
     parser, defaults = argparse.ArgumentParser(description=__doc__), EnsembleSettings()
     parser.add_argument("--only", nargs="+", choices=ROWS, default=ROWS, metavar="ROW", help=", ".join(ROWS))
     parser.add_argument("--scale", choices=SCALES, default="full", help="default: full")
+    parser.add_argument("--int8", action="store_true", help="time our side in int8 too")
     parser.add_argument(
         "--model",
         type=Path,
@@ -183,10 +194,12 @@ def parse(words: Sequence[str] | None) -> argparse.Namespace:
     return args
 
 
-def entrants(rows: Sequence[str]) -> list[str]:
+def entrants(rows: Sequence[str], *, int8: bool = False) -> list[str]:
     """llama.cpp comes last, so that a run which is cut short has a figure in as many rows as can be."""
     groups = ((TARGETS[row].ours, *TARGETS[row].peers) if row in TARGETS else [row] for row in rows)
-    return sorted((name for group in groups for name in group), key=lambda name: name == "llama.cpp")
+    names = [name for group in groups for name in group]
+    names += [TARGETS[row].ours + IN_INT8 for row in rows if int8 and row in TARGETS and row != "float32"]
+    return sorted(names, key=lambda name: name == "llama.cpp")
 
 
 def main(words: Sequence[str] | None = None) -> None:
@@ -195,7 +208,7 @@ def main(words: Sequence[str] | None = None) -> None:
         notes = method(args, write_workloads(Path(folder), SCALES[args.scale]))
         contestants = Contestants(args, Path(folder))
         saved = {"results": contestants.results, "chosen": args.only, "notes": notes}
-        for name in entrants(args.only):
+        for name in entrants(args.only, int8=args.int8):
             contestants.result(name)
             write_json(args.output, saved)
             write_text(args.output.with_suffix(".md"), markdown(**saved))

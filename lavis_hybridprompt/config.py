@@ -23,7 +23,7 @@ from pydantic import (
 
 from lavis_hybridprompt.errors import InputError, did_you_mean
 
-Precision = Literal["auto", "float32", "bfloat16"]
+Precision = Literal["auto", "float32", "bfloat16", "int8"]
 Metric = Literal["exact_match", "vqa_accuracy", "anls", "relaxed", "set_match"]
 # LAVIS would resolve a relative path inside its own installation.
 UserPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]

@@ -31,7 +31,7 @@ def bench(script, monkeypatch, tmp_path, tiny_blip, tiny_smolvlm):
     monkeypatch.delenv("HYBRIDPROMPT_DATA", raising=False)
     monkeypatch.setattr(shutil, "which", lambda program: None if program == "llama-server" else program)
 
-    def main(*rows, failing=(), blip=tiny_blip, smolvlm=tiny_smolvlm):
+    def main(*rows, failing=(), flags=(), blip=tiny_blip, smolvlm=tiny_smolvlm):
         def launch(python, name, job):
             if name in failing or job.get("peer") in failing:
                 raise run.JobError("no such library")
@@ -39,7 +39,7 @@ def bench(script, monkeypatch, tmp_path, tiny_blip, tiny_smolvlm):
 
         monkeypatch.setattr(run, "launch", launch)
         options = ["--scale", "small", "--blip", blip, "--smolvlm", smolvlm, "-o", tmp_path / "bench.json"]
-        words = [*map(str, options), "--only", *(rows or run.ROWS)]
+        words = [*map(str, options), *flags, "--only", *(rows or run.ROWS)]
         if failing:
             with pytest.raises(SystemExit, match="Failed"):
                 run.main(words)
@@ -57,6 +57,13 @@ def test_our_side_of_every_row_runs_though_the_peers_fail(script, bench, tmp_pat
     assert len(results["ensemble"]["timings"]["five"]["answers"]) == 10
     assert len(results["encoders"]["rates"]) == 2
     assert "peft did not run: no such library" in (tmp_path / "bench.md").read_text()
+
+
+def test_int8_gets_rows_of_its_own(bench, tmp_path):
+    results = bench("blip-one", "adapters", failing=["peers.py"], flags=["--int8"])
+    assert results["base in int8"]["timings"]["one"]["setting"] == "int8"
+    assert results["base"]["timings"]["one"]["setting"] != "int8"
+    assert "three epochs in int8" in (tmp_path / "bench.md").read_text()
 
 
 def test_transformers_and_peft_run(bench, tmp_path, tiny_blip, tiny_smolvlm):

@@ -94,9 +94,7 @@ class VisionTransformer(ImageEncoder):
     def identity(self) -> str | None:
         if self.positions.requires_grad:
             return None
-        return (
-            f"pooled vit {self.source} {self.preprocessing} {self.patches.dtype} {self.positions.device.type}"
-        )
+        return f"pooled vit {self.source} {self.preprocessing} {self.patches.arithmetic}"
 
     def resize(self, size: int) -> None:
         """Interpolate the position table for images of another size."""

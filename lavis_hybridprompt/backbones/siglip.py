@@ -97,7 +97,7 @@ class TileEncoder(ImageEncoder):
     def identity(self) -> str | None:
         if self.positions.requires_grad:
             return None
-        return f"prefix {self.source} {self.preprocessing} {self.patches.dtype} {self.positions.device.type}"
+        return f"prefix {self.source} {self.preprocessing} {self.patches.arithmetic}"
 
     def forward(self, pixels: Sequence[Tensor] | Tensor) -> list[Visual]:
         visuals = self.tokens(pixels)

@@ -40,7 +40,7 @@ def add_model(parser: ArgumentParser) -> None:
     add_regions(parser)
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     parser.add_argument(
-        "--precision", choices=["auto", "float32", "bfloat16"], help="default: the model's own"
+        "--precision", choices=["auto", "float32", "bfloat16", "int8"], help="default: the model's own"
     )
 
 

@@ -11,26 +11,37 @@ from torch import Tensor, nn
 
 from lavis_hybridprompt.config import Precision
 from lavis_hybridprompt.nn import onednn
+from lavis_hybridprompt.nn.int8 import Int8Matrix
 from lavis_hybridprompt.nn.mapping import release
 
 Gelu = bool | Literal["tanh"]
 """Whether a GELU follows the product: the exact one, or its approximation by tanh."""
+Matrix = Tensor | Int8Matrix
 Prepared = TypeVar("Prepared")
 
 _FROZEN_USES = ("_plain", "_packed", "_packed_transpose")
 """These read no adapter."""
+_TANH_SLOPE = math.sqrt(8 / math.pi)
+
+
+def uses_int8(precision: Precision, device_type: str) -> bool:
+    """Where its kernels are missing, `int8` means `auto`, so that a model trained with it runs anywhere."""
+    return precision == "int8" and device_type == "cpu" and onednn.has_int8()
+
+
+def compute_dtype(precision: Precision, device_type: str) -> torch.dtype:
+    """`auto` is bfloat16 only where the hardware multiplies it natively; emulation is slower."""
+    if precision not in ("auto", "int8"):
+        return getattr(torch, precision)
+    halved = not uses_int8(precision, device_type) and _has_native_bfloat16(device_type)
+    return torch.bfloat16 if halved else torch.float32
 
 
 @cache
-def compute_dtype(precision: Precision, device_type: str) -> torch.dtype:
-    """`auto` is bfloat16 only where the hardware multiplies it natively; emulation is slower."""
-    if precision != "auto":
-        return getattr(torch, precision)
+def _has_native_bfloat16(device_type: str) -> bool:
     if device_type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = device_type == "cpu" and onednn.has_native_bfloat16()
-    return torch.bfloat16 if native else torch.float32
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device_type == "cpu" and onednn.has_native_bfloat16()
 
 
 def unloaded(*shape: int) -> nn.Parameter:
@@ -46,13 +57,20 @@ def _prepacked(weight: Tensor) -> Tensor:
     return onednn.prepack(weight) if _can_prepack(weight) else weight
 
 
-def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: str | None = None) -> Tensor:
-    if weight.is_mkldnn:
-        return onednn.linear(x, weight, bias, gelu)
-    return _activate(F.linear(x, weight, bias), gelu)
+def _product(x: Tensor, weight: Matrix, bias: Tensor | None = None, gelu: str | None = None) -> Tensor:
+    if isinstance(weight, Int8Matrix):
+        return _activate(weight.product(x, bias), gelu)
+    if not weight.is_mkldnn:
+        return _activate(F.linear(x, weight, bias), gelu)
+    if onednn.has_only_avx2():  # a fused GELU slows the product by half
+        return _activate(onednn.linear(x, weight, bias, None), gelu)
+    return onednn.linear(x, weight, bias, gelu)
 
 
 def _activate(x: Tensor, gelu: str | None) -> Tensor:
+    if gelu == "tanh" and x.is_cpu and x.dtype == torch.float32 and not x.requires_grad:
+        # The same function by a sigmoid, which takes half the time of torch's tanh.
+        return x.square().mul_(0.044715 * _TANH_SLOPE).add_(_TANH_SLOPE).mul_(x).sigmoid_().mul_(x)
     return F.gelu(x, approximate=gelu) if gelu else x
 
 
@@ -60,7 +78,7 @@ class _FrozenProduct(torch.autograd.Function):
     """Torch's own product packs the weight anew in each call, and has no gradient for a prepacked one."""
 
     @staticmethod
-    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None, transposed: Tensor) -> Tensor:
+    def forward(context: Any, x: Tensor, weight: Matrix, bias: Tensor | None, transposed: Matrix) -> Tensor:
         context.transposed = transposed
         return _product(x, weight, bias)
 
@@ -93,6 +111,8 @@ class Linear(nn.Module):
         self.gelu = "none" if gelu is True else gelu or None
         """The approximation, as torch names it; None for no GELU."""
         self.precision: Precision = "float32"
+        self.reads_images = False
+        """Then each call has hundreds of rows."""
         self._switchable = False
         self._prepared: dict[str, tuple[object, Any]] = {}
         """Converted weights by their use, each with the state of the parameters that it was made from."""
@@ -100,6 +120,16 @@ class Linear(nn.Module):
     @property
     def dtype(self) -> torch.dtype:
         return compute_dtype(self.precision, self.weight.device.type)
+
+    @property
+    def in_int8(self) -> bool:
+        """Whether its frozen products are. Trained weights and adapters never are."""
+        return uses_int8(self.precision, self.weight.device.type) and not self.weight.requires_grad
+
+    @property
+    def arithmetic(self) -> str:
+        """All that its rounding depends on."""
+        return f"{torch.int8 if self.in_int8 else self.dtype} {self.weight.device.type}"
 
     def initialise(self, weight: Tensor | float = 0.02, bias: Tensor | float = 0.0) -> "Linear":
         """Make this a new, trainable layer: from given weights, or random with that deviation."""
@@ -143,7 +173,7 @@ class Linear(nn.Module):
         if not inference:
             y = self._frozen_product(x).addmm_(F.linear(x, self.down.to(x.dtype)), self.up.to(x.dtype).T)
         # Merged in bfloat16, each change of less than half a step would be rounded back to the stored weight.
-        elif self._switchable or self.weight.dtype == x.dtype == torch.bfloat16:
+        elif self._switchable or self.in_int8 or self.weight.dtype == x.dtype == torch.bfloat16:
             down, up = self._kept(self._packed_adapter)
             y = _product(x, *self._kept(self._packed)).add_(_product(_product(x, down), up))
         else:
@@ -152,7 +182,7 @@ class Linear(nn.Module):
 
     def _frozen_product(self, x: Tensor) -> Tensor:
         # In float32, packing gains too little to pay for two more copies of the weight.
-        if not ((self._switchable or x.dtype == torch.bfloat16) and _can_prepack(x)):
+        if not ((self._switchable or self.in_int8 or x.dtype == torch.bfloat16) and _can_prepack(x)):
             return F.linear(x, *self._kept(self._plain))
         if not (x.requires_grad and torch.is_grad_enabled()):
             return _product(x, *self._kept(self._packed))
@@ -162,7 +192,11 @@ class Linear(nn.Module):
         """Its result, made again only after a change of the parameters that it reads."""
         use = prepare.__name__
         read = (self.weight, self.bias) if use in _FROZEN_USES else self._parameters.values()
-        state = self.dtype, [(part.data_ptr(), part._version) for part in read if part is not None]
+        state = (
+            self.dtype,
+            self.precision,
+            [(part.data_ptr(), part._version) for part in read if part is not None],
+        )
         if use not in self._prepared or self._prepared[use][0] != state:
             self._prepared.pop(use, None)
             with torch.inference_mode(False), torch.no_grad():
@@ -174,13 +208,20 @@ class Linear(nn.Module):
     def _plain(self) -> tuple[Tensor, Tensor | None]:
         return self._matrix(self.dtype).detach(), self._bias(self.dtype)
 
-    def _packed(self) -> tuple[Tensor, Tensor | None]:
+    def _packed(self) -> tuple[Matrix, Tensor | None]:
         # An accelerator packs nothing, so one copy serves both uses.
         weight, bias = self._plain() if self.weight.is_cpu else self._kept(self._plain)
-        return _prepacked(weight), bias
+        return self._pack(weight), bias
 
-    def _packed_transpose(self) -> Tensor:
-        return _prepacked(self._matrix(self.dtype).T.contiguous())
+    def _packed_transpose(self) -> Matrix:
+        return self._pack(self._matrix(self.dtype).T.contiguous())
+
+    def _pack(self, weight: Tensor) -> Matrix:
+        if self.in_int8:
+            return Int8Matrix(weight)
+        # With AVX2, packing pays only for a few rows. For many, torch's plain product is a tenth faster.
+        plain = self.reads_images and weight.dtype == torch.float32 and onednn.has_only_avx2()
+        return weight if plain else _prepacked(weight)
 
     def _packed_adapter(self) -> list[Tensor]:
         return [_prepacked(part.detach().to(self.dtype)) for part in (self.down, self.up) if part is not None]

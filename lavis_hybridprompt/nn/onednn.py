@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import cache
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 # oneDNN compiles a kernel of about 1 MB for each shape, and it and torch each keep 1,024 of them.
@@ -14,6 +13,7 @@ for _capacity in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
 
 # oneDNN chooses a weight layout from the expected number of rows; any number then works.
 _TYPICAL_ROWS = 512
+_NO_ZERO_POINT = torch.zeros(1, dtype=torch.long)
 
 
 def _holds(check: Callable[[], object]) -> bool:
@@ -26,6 +26,11 @@ def _holds(check: Callable[[], object]) -> bool:
 @cache
 def has_native_bfloat16() -> bool:
     return _holds(lambda: torch.cpu._is_avx512_bf16_supported())
+
+
+@cache
+def has_only_avx2() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX2"
 
 
 @cache
@@ -44,6 +49,25 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: str | None) -> 
     """A product with a prepacked weight, and then a GELU with that approximation, if one is named."""
     if len(x) == 1:  # a single row has its own kernel, which rounds otherwise than a batch's
         return linear(torch.cat([x, x]), weight, bias, gelu)[:1]
-    if gelu and torch.backends.cpu.get_cpu_capability() == "AVX2":  # fused, it slows the product by half
-        return F.gelu(linear(x, weight, bias, None), approximate=gelu)
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "gelu" if gelu else "none", [], gelu or "")
+
+
+@cache
+def has_int8() -> bool:
+    def multiplies() -> bool:
+        weight, rows = torch.arange(12.0).view(3, 4), torch.eye(4, dtype=torch.uint8)
+        found = linear_int8(rows, prepack_int8(weight.to(torch.int8)), torch.ones(3), torch.ones(3))
+        return found.equal(weight.T + 1)
+
+    return can_prepack(torch.float32) and _holds(multiplies)
+
+
+def prepack_int8(weight: Tensor) -> Tensor:
+    return torch.ops.onednn.qlinear_prepack(weight, [_TYPICAL_ROWS, weight.shape[1]])
+
+
+def linear_int8(x: Tensor, weight: Tensor, scales: Tensor, bias: Tensor) -> Tensor:
+    """Unsigned bytes times prepacked signed ones, in float32, with a scale and a bias for each output."""
+    return torch.ops.onednn.qlinear_pointwise(
+        x, 1.0, 0, weight, scales, _NO_ZERO_POINT, bias, 1.0, 0, torch.float32, "none", [], ""
+    )

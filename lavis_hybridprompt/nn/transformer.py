@@ -81,6 +81,9 @@ class Block(nn.Module):
         self.expand = Linear(shape.width, shape.hidden, gelu=shape.gelu)
         self.contract = Linear(shape.hidden, shape.width)
         self.mlp_norm = nn.LayerNorm(shape.width, shape.eps)
+        for layer in self.modules():
+            if isinstance(layer, Linear):
+                layer.reads_images = shape.pre_norm
 
     def forward(self, x: Tensor, layout: Attending, contexts: Sequence[KeysValues] = ()) -> Tensor:
         h = self._enter(x, self.attention_norm)

@@ -183,7 +183,7 @@ def test_training_equals_answering_and_saving_memory_changes_no_gradient(tiny, m
     torch.testing.assert_close(recomputed, gradients, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8"])
 def test_training_never_changes_an_images_features(tiny, precision):
     set_precision(tiny, precision)
     images = sign(64, 30), sign(12, 12)
@@ -194,10 +194,11 @@ def test_training_never_changes_an_images_features(tiny, precision):
         assert all(a.features.equal(b.features) for a, b in zip(before, after, strict=True))
 
 
-def test_bfloat16_changes_scores_and_gradients_only_by_rounding(tiny):
+@pytest.mark.parametrize("rounded", ["bfloat16", "int8"])
+def test_a_lower_precision_changes_scores_and_gradients_only_by_rounding(tiny, rounded):
     model, results = with_trained_adapters(tiny).train(), []
     adapters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    for precision in ("float32", "bfloat16"):
+    for precision in ("float32", rounded):
         set_precision(model, precision)
         scores = decoding(model).log_probabilities(encoded(model))
         results.append(

@@ -6,7 +6,7 @@ from lavis_hybridprompt.nn import onednn
 from lavis_hybridprompt.nn.linear import Linear
 
 X = torch.randn(5, 16, generator=torch.Generator().manual_seed(0))
-TOLERANCES = {"float32": 1e-5, "bfloat16": 0.1}
+TOLERANCES = {"float32": 1e-5, "bfloat16": 0.1, "int8": 0.1}
 
 
 @pytest.fixture(params=[(tune, p) for tune in ("adapter", "weight") for p in TOLERANCES], ids=str)
@@ -90,19 +90,28 @@ def test_several_matrices_are_multiplied_as_one(training):
     torch.testing.assert_close(layer(X), X @ weights.T)
 
 
+@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
 @torch.no_grad()
-def test_a_small_adapter_is_not_rounded_away_in_bfloat16_weights():
+def test_a_small_adapter_is_not_rounded_away(precision):
     layer = Linear(16, 8, bias=False).eval()
     layer.load_state_dict({"weight": torch.tensor([1, -1]).repeat(8, 8).bfloat16()}, assign=True)
-    layer.precision = "bfloat16"
+    layer.precision = precision
+    before = layer(torch.ones(2, 16))
     layer.add_adapter(1)
     layer.down.fill_(1)
     layer.up.fill_(2**-10)
-    assert layer(torch.ones(2, 16)).eq(2**-6).all()
+    torch.testing.assert_close(layer(torch.ones(2, 16)), before + 2**-6)
+
+
+@torch.no_grad()
+def test_the_tanh_gelu_is_torchs():
+    layer, x = Linear(1, 1, gelu="tanh").initialise(torch.ones(1, 1)).eval(), torch.linspace(-30, 30, 601)
+    torch.testing.assert_close(layer(x[:, None])[:, 0], F.gelu(x, approximate="tanh"), atol=1e-6, rtol=1e-6)
 
 
 @torch.no_grad()
 def test_a_torch_whose_private_product_has_changed_gives_the_same_results(layer, monkeypatch):
     monkeypatch.setattr(onednn, "can_prepack", onednn.can_prepack.__wrapped__)
+    monkeypatch.setattr(onednn, "has_int8", onednn.has_int8.__wrapped__)
     monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", lambda x: x, raising=False)
     assert_is_current(layer.eval())
