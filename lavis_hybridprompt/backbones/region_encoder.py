@@ -22,7 +22,8 @@ class RegionEncoder(ImageEncoder):
     def __init__(self, detector: str, precision: Precision) -> None:
         super().__init__()
         self.preprocessing = PREPROCESSING
-        self.precision = precision
+        # Most of its work is convolutions, which int8 leaves alone. So it keeps the regions of a store.
+        self.precision: Precision = "auto" if precision == "int8" else precision
         self._checkpoint = None if detector.startswith(FOREIGN) else Checkpoint.find(detector)
         self.source = self._checkpoint.source if self._checkpoint else detector
         self._loaded: dict[torch.device, Detector] = {}  # a dict keeps it out of the model's parameters

@@ -192,11 +192,8 @@ class Linear(nn.Module):
         """Its result, made again only after a change of the parameters that it reads."""
         use = prepare.__name__
         read = (self.weight, self.bias) if use in _FROZEN_USES else self._parameters.values()
-        state = (
-            self.dtype,
-            self.precision,
-            [(part.data_ptr(), part._version) for part in read if part is not None],
-        )
+        versions = [(part.data_ptr(), part._version) for part in read if part is not None]
+        state = self.dtype, self.in_int8, versions
         if use not in self._prepared or self._prepared[use][0] != state:
             self._prepared.pop(use, None)
             with torch.inference_mode(False), torch.no_grad():

@@ -60,3 +60,10 @@ def test_an_update_of_a_few_cells_learns_a_new_answer_and_keeps_the_old(real_dat
     for name, images in cells.items():
         answers = model.ask(images[-1], [kind, where, "Is this a cat?"])
         assert [best.answer for (best,) in answers] == [name, "bin K7", "no"]
+
+
+@pytest.mark.parametrize("name", ["base", "smolvlm"])
+def test_int8_answers_clear_questions_alike(name, circle):
+    found = hp.load(name, precision="int8").ask(circle.image, [COLOR, "Is this a cat?"])
+    assert [first.answer.casefold() for (first,) in found] == ["red", "no"]
+    assert all(first.score > 0.3 for (first,) in found)

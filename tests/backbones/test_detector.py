@@ -202,6 +202,12 @@ def test_on_the_cpu_an_image_does_not_depend_on_its_batch(tiny_detector, precisi
     assert encoder([]) == []
 
 
+def test_int8_leaves_the_regions_and_their_cache_as_they_are(tiny_detector):
+    usual, asked = (RegionEncoder(str(tiny_detector), precision) for precision in ("auto", "int8"))
+    assert asked.identity == usual.identity
+    assert asked(noise(0))[0].boxes.equal(usual(noise(0))[0].boxes)
+
+
 def test_frozen_and_draws_no_random_numbers(tiny_detector):
     state = torch.get_rng_state()
     encoder = RegionEncoder(str(tiny_detector), "float32").train()

@@ -23,6 +23,7 @@ from small_models import (
 )
 
 from lavis_hybridprompt.errors import InputError
+from lavis_hybridprompt.nn import onednn
 
 KINDS = ["blip", "albef", "regions", "tcf", "blip_vqa", "smolvlm"]
 TUNED = [*product(KINDS[:5], ["adapters", "all"]), ("smolvlm", "adapters")]
@@ -37,7 +38,7 @@ VARIANTS = [
     *((kind, {"tune": tune}) for kind, tune in [*TUNED, *product(KINDS[:4], ["prompts"])]),
     *((kind, {"tune": "adapters", switch: False}) for kind in KINDS[:3] for switch in SWITCHES),
     *((kind, {"tune": "all", "train_vision": True}) for kind in ("blip", "albef", "blip_vqa")),
-    *((kind, {"precision": "bfloat16"}) for kind in KINDS),
+    *((kind, {"precision": lower}) for kind in KINDS for lower in ("bfloat16", "int8")),
     ("blip", {"prior": "none", "tune": "all"}),
     ("blip", {"soft_prompt_length": 0}),
     ("tcf", {"loss": "bce"}),
@@ -65,7 +66,7 @@ def test_a_model_learns_three_questions(build, kind):
     assert best(model, ask(model)) == ["red", "yes", "2"]
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8"])
 @pytest.mark.parametrize("kind", KINDS)
 @torch.no_grad()
 def test_an_answer_and_its_score_do_not_depend_on_the_batch(build, kind, precision):
@@ -159,6 +160,7 @@ def test_trained_tensors_of_another_answer_list_are_refused(build):
 
 def test_only_a_frozen_vit_has_an_identity_to_cache_by(build):
     variants = [{}, {"image_size": 48}, {"precision": "bfloat16"}]
+    variants += [{"precision": "int8"}] * onednn.has_int8()
     identities = {build("blip", **settings).vision.identity for settings in variants}
     assert len(identities - {None}) == len(variants)
     assert build("blip", tune="all", train_vision=True).vision.identity is None
