@@ -62,6 +62,18 @@ def test_a_layer_follows_its_precision_and_names_it():
 
 
 @torch.no_grad()
+def test_a_small_adapter_is_not_rounded_away():
+    layer, x = Linear(16, 8, bias=False).eval(), torch.ones(2, 16)
+    layer.load_state_dict({"weight": torch.tensor([1, -1]).repeat(8, 8).bfloat16()}, assign=True)
+    layer.precision = "int8"
+    before = layer(x)
+    layer.add_adapter(1)
+    layer.down.fill_(1)
+    layer.up.fill_(2**-10)
+    torch.testing.assert_close(layer(x), before + 2**-6)
+
+
+@torch.no_grad()
 def test_without_the_kernel_it_is_auto(monkeypatch):
     monkeypatch.setattr(onednn, "has_int8", onednn.has_int8.__wrapped__)
     monkeypatch.setattr(torch.ops.onednn, "qlinear_pointwise", lambda x: x)

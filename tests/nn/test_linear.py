@@ -90,17 +90,15 @@ def test_several_matrices_are_multiplied_as_one(training):
     torch.testing.assert_close(layer(X), X @ weights.T)
 
 
-@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
 @torch.no_grad()
-def test_a_small_adapter_is_not_rounded_away(precision):
+def test_a_small_adapter_is_not_rounded_away_in_bfloat16_weights():
     layer = Linear(16, 8, bias=False).eval()
     layer.load_state_dict({"weight": torch.tensor([1, -1]).repeat(8, 8).bfloat16()}, assign=True)
-    layer.precision = precision
-    before = layer(torch.ones(2, 16))
+    layer.precision = "bfloat16"
     layer.add_adapter(1)
     layer.down.fill_(1)
     layer.up.fill_(2**-10)
-    torch.testing.assert_close(layer(torch.ones(2, 16)), before + 2**-6)
+    assert layer(torch.ones(2, 16)).eq(2**-6).all()
 
 
 @torch.no_grad()
