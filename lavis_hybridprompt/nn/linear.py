@@ -172,7 +172,7 @@ class Linear(nn.Module):
             return _activate(self._frozen_product(x), self.gelu)
         if not inference:
             y = self._frozen_product(x).addmm_(F.linear(x, self.down.to(x.dtype)), self.up.to(x.dtype).T)
-        # Merged in bfloat16, each change of less than half a step would be rounded back to the stored weight.
+        # Merged in bfloat16 or int8, each change of less than half a step would be rounded away.
         elif self._switchable or self.in_int8 or self.weight.dtype == x.dtype == torch.bfloat16:
             down, up = self._kept(self._packed_adapter)
             y = _product(x, *self._kept(self._packed)).add_(_product(_product(x, down), up))

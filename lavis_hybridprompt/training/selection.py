@@ -64,12 +64,9 @@ class Selection:
 
         Held-out rows hide that if they share their sources, such as shops, with the training rows.
         """
-        data, recalls_old_rows = self._job.data, self._inherited and self._inherited.weights.get(PROBE)
-        return (
-            self._model.is_open
-            and not recalls_old_rows
-            and _seldom_repeat(data.splits["train"], data.digests)
-        )
+        rows, digests = self._job.data.splits["train"], self._job.data.digests
+        recalls_old_rows = self._inherited and self._inherited.weights.get(PROBE)
+        return self._model.is_open and not recalls_old_rows and _seldom_repeat(rows, digests)
 
     def mix(self, previous: Entry) -> Mix:
         """For an epoch that is not validated."""

@@ -147,7 +147,8 @@ class Trainer:
         entry = {"event": "validation", "step": step, "epoch": epoch, **report, **details}
         if len(self.model.experts) > 1 and step:
             losses = ", ".join(f"{name} {loss:.3f}" for name, loss in details["losses"].items())
-            logger.info("%sKept: %s.", losses and f"Held-out loss: {losses}. ", ", ".join(details["kept"]))
+            measured = f"Held-out loss: {losses}. " if losses else ""
+            logger.info("%sKept: %s.", measured, ", ".join(details["kept"]))
         self.history[step] = entry
         if is_main() and entry is (self._best() if step else entry):
             results.keep_answers(self.job, "best" if step else "before", answers)
