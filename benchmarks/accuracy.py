@@ -57,14 +57,22 @@ def as_rows(records: Sequence[Record]) -> list[dict[str, Any]]:
 
 
 class Study:
-    def __init__(self, data: Path, output: Path, name: str, draw: int, settings: Sequence[Setting]) -> None:
+    def __init__(
+        self,
+        data: Path,
+        output: Path,
+        name: str,
+        draw: int,
+        settings: Sequence[Setting],
+        options: Sequence[str] = (),
+    ) -> None:
         training, choosing, scored = SIZES[name]
         rows = drawn(data / name / "train.json", draw)
         self._train, used = rows[:training], {record.image for record in rows[:training]}
         self._choose_on = [record for record in rows if record.image not in used][:choosing]
         self.rows = drawn(data / name / "val.json", 1)[:scored]
         self._everyday = read_records(data / "vqav2" / "val.json")
-        self._folder, self._settings = output / f"{name}_{draw}", settings
+        self._folder, self._settings, self._options = output / f"{name}_{draw}", settings, options
 
     def result(self, model: str) -> Result:
         """A peer's is that of its best setting so far, by the rows that it chooses on."""
@@ -84,7 +92,11 @@ class Study:
     def _ours(self, model: str, run: Path) -> Result:
         """It holds out images of its own."""
         recipe = "projects/quick.yaml" if model == "quick" else None
-        metrics = {} if model == "untrained" else hp.train(as_rows(self._train), run, recipe=recipe)
+        metrics = (
+            {}
+            if model == "untrained"
+            else hp.train(as_rows(self._train), run, recipe=recipe, options=self._options)
+        )
         answerer = hp.load(run if metrics else None)
         result = self._answers(answerer, metrics, ", ".join(metrics.get("kept", ())))
         return result if model == "quick" else result | {"everyday": accuracy(answerer, self._everyday)}
@@ -157,10 +169,13 @@ if __name__ == "__main__":
         metavar="RATE:EPOCHS",
         help="in place of a peer's six",
     )
+    parser.add_argument(
+        "--options", nargs="+", default=(), metavar="KEY=VALUE", help="for our models, such as local weights"
+    )
     args = parser.parse_args()
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     logging.getLogger("lavis_hybridprompt").setLevel(logging.INFO)
     for draw in args.draws:
         for name in args.sets:
-            study = Study(args.data.absolute(), args.output, name, draw, args.settings)
+            study = Study(args.data.absolute(), args.output, name, draw, args.settings, args.options)
             print(f"\n{name}, draw {draw}\n\n{table(study, args.models)}", flush=True)

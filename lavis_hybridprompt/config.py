@@ -32,6 +32,11 @@ AnySettings = TypeVar("AnySettings", bound="Settings")
 MOST_TILES = 4
 _PLAIN_BERT = "bert-base-uncased"
 _SMOLVLM = "HuggingFaceTB/SmolVLM-500M-Instruct"
+OCR_WEIGHTS = {
+    "ocr_detector": "PaddlePaddle/PP-OCRv6_small_det_onnx@28fe5895c24fd108c19eb3e8479f4ab385fbfc62",
+    "ocr_recognizer": "PaddlePaddle/PP-OCRv6_small_rec_onnx@b8f84f0b80c529de40b4fbb3544b84fa7233a513",
+}
+"""They name their commits, so that a run which never reads text need not fetch them to pin them."""
 
 
 class Settings(BaseModel):
@@ -218,18 +223,29 @@ class BlipSettings(ModelSettings):
         return True
 
 
-class SmolVLMSettings(ModelSettings):
+class ReadingSettings(Settings):
+    """How closely SmolVLM looks at an image."""
+
+    tiles: int | None = Field(default=None, ge=1, le=MOST_TILES)
+    """At most this many on an image's longer side. By default training chooses; untrained, 1."""
+    ocr: bool | None = None
+    """Add the text that OCR finds to the prompt. If unset, it is chosen with the tiles, or else off."""
+    ocr_detector: str = OCR_WEIGHTS["ocr_detector"]
+    ocr_recognizer: str = OCR_WEIGHTS["ocr_recognizer"]
+
+
+class SmolVLMSettings(ReadingSettings, ModelSettings):
     stops_early = True
 
     arch: str = "smolvlm"
     backbone: Literal["smolvlm"] = "smolvlm"
     weights: str = _SMOLVLM
     tune: Literal["adapters"] = "adapters"
-    tiles: int | None = Field(default=None, ge=1, le=MOST_TILES)
-    """At most this many on an image's longer side. By default validation chooses; untrained, 1."""
+    ocr: bool | None = False
+    """Alone, it is the published model, and so a baseline."""
 
 
-class EnsembleSettings(ModelSettings):
+class EnsembleSettings(ReadingSettings, ModelSettings):
     """The keys that it shares with the other models are BLIP's."""
 
     stops_early = True
@@ -239,7 +255,6 @@ class EnsembleSettings(ModelSettings):
         default=["blip", "smolvlm", "probe"], min_length=1
     )
     smolvlm_weights: str = _SMOLVLM
-    tiles: int | None = Field(default=None, ge=1, le=MOST_TILES)
     verified_answers: int = Field(default=3, ge=1, le=10)
     """For the expert `verification`: how many of the best answers it checks, when they are close."""
     prompts: PromptSettings = Field(default_factory=PromptSettings)
@@ -269,7 +284,8 @@ class EnsembleSettings(ModelSettings):
         if name == "hybrid_prompt":
             return HybridPromptSettings(**shared, **self.prompts.model_dump())
         common = {key: shared[key] for key in ("precision", "adapter_rank", "activation_checkpointing")}
-        return SmolVLMSettings(**common, weights=self.smolvlm_weights, tiles=self.tiles)
+        reading = self.model_dump(include=set(ReadingSettings.model_fields))
+        return SmolVLMSettings(**common, **reading, weights=self.smolvlm_weights)
 
 
 class LavisSettings(ModelSettings):

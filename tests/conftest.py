@@ -14,6 +14,17 @@ def real_data():
     return Path(folder).resolve()
 
 
+@pytest.fixture(scope="session")
+def ocr_weights():
+    """The real ones, as settings."""
+    from lavis_hybridprompt.config import OCR_WEIGHTS
+    from lavis_hybridprompt.nn.checkpoint import ONNX_FILES, Checkpoint
+
+    if folder := os.environ.get("HYBRIDPROMPT_OCR"):
+        return {key: str(Path(folder, key).resolve()) for key in OCR_WEIGHTS}
+    return {key: str(Checkpoint.find(name, ONNX_FILES).file.parent) for key, name in OCR_WEIGHTS.items()}
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """Our caches start empty; downloaded weights stay where they are."""

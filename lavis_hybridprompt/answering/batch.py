@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import torch
-from torch import Tensor
 
-from lavis_hybridprompt.backbones.images import ImageEncoder, Visual
+from lavis_hybridprompt.backbones.images import ImageEncoder, Views, Visual
 from lavis_hybridprompt.data.images import ImageLike, load_image
 from lavis_hybridprompt.models.batch import Questions
 
@@ -18,17 +17,18 @@ class Picture:
 
     def __init__(self, image: ImageLike) -> None:
         self.image = image
-        self._ready: dict[object, Visual | Tensor] = {}
+        self._ready: dict[object, Visual | Views] = {}
 
-    def prepare(self, encoder: ImageEncoder) -> Visual | Tensor:
+    def prepare(self, encoder: ImageEncoder) -> Visual | Views:
         """Known features, or else the encoder's input. It runs no model, so any thread may call it."""
         key = _key(encoder)
         if key not in self._ready:
             self._ready[key] = self.load(encoder)
         return self._ready[key]
 
-    def load(self, encoder: ImageEncoder) -> Visual | Tensor:
-        return encoder.preprocessing(load_image(self.image))
+    def load(self, encoder: ImageEncoder) -> Visual | Views:
+        image = load_image(self.image)
+        return tuple(view(image) for view in encoder.views)
 
     def keep(self, encoder: ImageEncoder, visual: Visual) -> None:
         if not encoder.training:
@@ -41,9 +41,10 @@ def _key(encoder: ImageEncoder) -> object:
 
 def encode(pictures: Sequence[Picture], encoder: ImageEncoder, device: torch.device) -> list[Visual]:
     prepared = [picture.prepare(encoder) for picture in pictures]
-    unseen = {place: item for place, item in enumerate(prepared) if isinstance(item, Tensor)}
+    unseen = {place: item for place, item in enumerate(prepared) if not isinstance(item, Visual)}
     with torch.set_grad_enabled(encoder.training and torch.is_grad_enabled()):
-        fresh = dict(zip(unseen, encoder(list(unseen.values())) if unseen else [], strict=True))
+        visuals = encoder(*zip(*unseen.values(), strict=True)) if unseen else []
+    fresh = dict(zip(unseen, visuals, strict=True))
     for place, visual in fresh.items():
         pictures[place].keep(encoder, visual)
     return [item.to(device) if isinstance(item, Visual) else fresh[i] for i, item in enumerate(prepared)]

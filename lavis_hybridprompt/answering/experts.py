@@ -20,7 +20,7 @@ from lavis_hybridprompt.answering.probe import Probe
 from lavis_hybridprompt.backbones import load_backbone
 from lavis_hybridprompt.backbones.base import Backbone
 from lavis_hybridprompt.backbones.images import ImageEncoder
-from lavis_hybridprompt.config import EnsembleSettings, ModelSettings
+from lavis_hybridprompt.config import EnsembleSettings, ModelSettings, ReadingSettings
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.models.blip_vqa import BlipVQA
 from lavis_hybridprompt.models.hybrid_prompt import HybridPrompt
@@ -95,12 +95,13 @@ class Experts(nn.Module):
 
     @property
     def settings(self) -> ModelSettings:
-        """With the weights that were found, and the tiles that were chosen."""
+        """With the weights that were found, and the way of reading that was chosen."""
         if not isinstance(self._settings, EnsembleSettings):
             return self.networks[self._settings.arch].settings
         pinned: dict[str, Any] = {"weights": self.pretrained.backbone.source} if self.pretrained else {}
         if isinstance(smolvlm := self.networks.get("smolvlm"), SmolVLM):
-            pinned |= {"smolvlm_weights": smolvlm.settings.weights, "tiles": smolvlm.settings.tiles}
+            pinned["smolvlm_weights"] = smolvlm.settings.weights
+            pinned |= smolvlm.settings.model_dump(include=set(ReadingSettings.model_fields))
         return self._settings.changed(**pinned)
 
     @property

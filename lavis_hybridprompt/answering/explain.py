@@ -20,6 +20,7 @@ from lavis_hybridprompt.answering.pools import OUTSIDE, Pool
 from lavis_hybridprompt.answering.pretrained import States
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.models.hybrid_prompt import HybridPrompt, slot_states
+from lavis_hybridprompt.models.smolvlm import SmolVLM
 from lavis_hybridprompt.prompts.cloze import to_cloze
 from lavis_hybridprompt.reports.explanation import (
     AttentionView,
@@ -85,7 +86,7 @@ def explain(
         experts=list(_expert_views(model, pool, parts, answers[0].answer)),
         neighbours=list(islice(_neighbours(model, batch, parts.get(PRETRAINED), recall), _NEIGHBOURS)),
         template=template,
-        notes=list(_notes(model, pool, question, parts)),
+        notes=[*_notes(model, pool, question, parts), *_text_in_image(model, pool, batch)],
     )
 
 
@@ -99,6 +100,13 @@ def _notes(model: Ensemble, pool: Pool, question: str, parts: dict[str, str]) ->
         yield _UNTRAINED
     for text in dict.fromkeys(text for text in parts.values() if text != question):
         yield f"An expert read only this part of the text: {text}"
+
+
+def _text_in_image(model: Ensemble, pool: Pool, batch: Batch) -> Iterator[str]:
+    smolvlm = model.networks.get("smolvlm")
+    if isinstance(smolvlm, SmolVLM) and smolvlm.settings.ocr and "smolvlm" in pool.decoders:
+        (visual,) = batch.seen_by(smolvlm.vision, model.device, batch.texts).visuals
+        yield f"OCR read this for SmolVLM: {' | '.join(visual.tags)}" if visual.tags else "OCR found no text."
 
 
 def _expert_views(model: Ensemble, pool: Pool, parts: dict[str, str], best: str) -> Iterator[ExpertView]:

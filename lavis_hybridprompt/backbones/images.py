@@ -18,6 +18,9 @@ from lavis_hybridprompt.nn.transformer import Stack
 POOLED = 12
 _ACCELERATOR_GROUP = 64
 
+Views = tuple[Tensor, ...]
+"""An image as each of an encoder's `views` prepares it."""
+
 
 @dataclass(frozen=True)
 class Visual:
@@ -26,6 +29,7 @@ class Visual:
     boxes: Tensor | None = None
     """[R, 4] corners between 0 and 1, for regions. They stay on the host."""
     tags: tuple[str, ...] = ()
+    """A detector's names for its regions, or the lines of text that OCR has read."""
     pooled: Tensor | None = None
     """[POOLED, width]: a ViT's `pool` of its top layer, and then at two thirds and a third of its depth."""
 
@@ -55,6 +59,11 @@ class ImageEncoder(nn.Module):
     preprocessing: Preprocessing
     source: str
     """Names the weights exactly."""
+
+    @property
+    def views(self) -> tuple[Preprocessing, ...]:
+        """What prepares each argument of `forward`."""
+        return (self.preprocessing,)
 
     @property
     def identity(self) -> str | None:

@@ -1,7 +1,7 @@
 """How SmolVLM sees an image: as tiles, which SigLIP turns into 64 tokens each."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from lavis_hybridprompt.backbones.images import ImageEncoder, Preprocessing, Visual, cut_into_squares
+from lavis_hybridprompt.backbones.ocr import Page, TextReader
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.nn.attention import AttentionLayout
 from lavis_hybridprompt.nn.linear import Linear, unloaded
@@ -19,9 +20,10 @@ MOST_TILES = 6
 """The model has names for six rows and six columns."""
 _ENLARGEMENT = 4
 """A tile is only 64 tokens, so small print is read far better when enlarged. Tiles stop at this factor."""
-_TILES_READ_TOGETHER = 32
+_TILES_READ_TOGETHER, _TEXT_AS_TILES = 32, 12
 
-ReadPrefixes = Callable[[list[Visual]], list[Visual]]
+ReadPrefixes = Callable[[list[Visual], Sequence[Iterable[str]]], list[Visual]]
+"""It takes the images' tokens, and their lines of text."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class TileEncoder(ImageEncoder):
     def __init__(self, config: Mapping[str, Any], width: int, source: str, read: ReadPrefixes) -> None:
         super().__init__()
         self._read = read
+        self.ocr: TextReader | None = None
         # A stored config leaves out the values that are transformers' defaults.
         vision = config["vision_config"]
         shape = BlockShape(
@@ -94,17 +97,23 @@ class TileEncoder(ImageEncoder):
         self.preprocessing = replace(self.preprocessing, tiles=tiles)
 
     @property
+    def views(self) -> tuple[Preprocessing, ...]:
+        return (self.preprocessing, Page()) if self.ocr else (self.preprocessing,)
+
+    @property
     def identity(self) -> str | None:
         if self.positions.requires_grad:
             return None
-        return f"prefix {self.source} {self.preprocessing} {self.patches.arithmetic}"
+        text = f" ocr {self.ocr.detector.source} {self.ocr.recognizer.source}" if self.ocr else ""
+        return f"prefix {self.source} {self.preprocessing} {self.patches.arithmetic}{text}"
 
-    def forward(self, pixels: Sequence[Tensor] | Tensor) -> list[Visual]:
+    def forward(self, pixels: Sequence[Tensor] | Tensor, pages: Sequence[Tensor] = ()) -> list[Visual]:
         visuals = self.tokens(pixels)
+        texts = [self.ocr.lines(pages[place]) if self.ocr else () for place in range(len(visuals))]
         # Keys and values are large, and reading holds them more than twice.
-        size = max(1, _TILES_READ_TOGETHER // (self.tiles**2 + 1))
-        starts = range(0, len(visuals), size)
-        return [visual for start in starts for visual in self._read(visuals[start : start + size])]
+        size = max(1, _TILES_READ_TOGETHER // (self.tiles**2 + 1 + _TEXT_AS_TILES * bool(self.ocr)))
+        parts = (slice(start, start + size) for start in range(0, len(visuals), size))
+        return [visual for part in parts for visual in self._read(visuals[part], texts[part])]
 
     def tokens(self, pixels: Sequence[Tensor] | Tensor) -> list[Visual]:
         """Each tile's tokens and corners, the whole image's last."""

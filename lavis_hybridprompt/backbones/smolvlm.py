@@ -4,8 +4,10 @@ Adapters act only from the question on. So an image's keys and values never chan
 training reads each image once, whatever the number of epochs.
 """
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -23,7 +25,11 @@ from lavis_hybridprompt.nn.linear import Linear
 from lavis_hybridprompt.nn.llama import Llama, LlamaShape
 from lavis_hybridprompt.nn.transformer import look_up
 
+logger = logging.getLogger(__name__)
+
 INSTRUCTION = "\nGive a very brief answer."
+MOST_TEXT_TOKENS = 1536
+"""Of an image's text. Each one's keys and values take up to 80 kB."""
 
 # Each piece of our names that the checkpoint spells otherwise, in the order in which they are replaced.
 _THEIR_NAMES = {
@@ -103,8 +109,9 @@ class SmolVLMBackbone(nn.Module):
         return _SmolVLMDecoding(self, visuals, images, texts)
 
     @torch.no_grad()
-    def _read_prefixes(self, visuals: list[Visual]) -> list[Visual]:
-        """From the images' tokens to the keys and values of the prompts up to the question."""
+    def _read_prefixes(self, visuals: list[Visual], texts: Sequence[Iterable[str]]) -> list[Visual]:
+        """From the images' tokens and text to the keys and values of the prompts up to the question."""
+        visuals = [replace(v, tags=self._first_lines(lines)) for v, lines in zip(visuals, texts, strict=True)]
         language, tree = self.language, TokenTree(cached=True)
         # Ids past the vocabulary are rows of the features.
         firsts = accumulate((len(visual.features) for visual in visuals), initial=language.shape.words)
@@ -116,6 +123,15 @@ class SmolVLMBackbone(nn.Module):
             language(look_up(nodes.tokens, language.words, features), nodes, adapted=False)
         spans = pairwise(accumulate(map(len, prompts), initial=0))
         return [replace(v, features=tree.cache.rows(*span)) for v, span in zip(visuals, spans, strict=True)]
+
+    def _first_lines(self, lines: Iterable[str]) -> tuple[str, ...]:
+        kept, room = [], MOST_TEXT_TOKENS
+        for line in lines:
+            if (room := room - len(self.tokenizer.encode(line)) - 1) < 0:
+                _warn_of_long_text()
+                break
+            kept.append(line)
+        return tuple(kept)
 
     def image_prompt(self, visual: Visual, first: int) -> Tokens:
         """The prompt up to the question. The visual's features have the ids from `first` on."""
@@ -133,11 +149,17 @@ class SmolVLMBackbone(nn.Module):
         tokens = markup("<|im_start|>User:")
         for index, label in enumerate(labels):
             tokens += (*markup(label), *range(first + index * each, first + (index + 1) * each))
-        return tokens + markup("<fake_token_around_image>")
+        text = "\n".join(["Text in the image:", *visual.tags, "\n"]) if visual.tags else ""
+        return tokens + markup("<fake_token_around_image>") + self.tokenizer.encode(text)
 
     def question_prompt(self, text: str) -> Tokens:
         closing = self.tokenizer.encode_markup("<end_of_utterance>\nAssistant:")
         return self.tokenizer.encode(text + INSTRUCTION) + closing
+
+
+@lru_cache(maxsize=1)
+def _warn_of_long_text() -> None:
+    logger.warning("An image has over %d tokens of text, so OCR leaves out its lower part.", MOST_TEXT_TOKENS)
 
 
 def _their_name(ours: str) -> str:

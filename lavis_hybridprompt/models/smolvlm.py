@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from lavis_hybridprompt.backbones.decoder import Decoding
 from lavis_hybridprompt.backbones.images import ImageEncoder
+from lavis_hybridprompt.backbones.ocr import TextReader
 from lavis_hybridprompt.backbones.smolvlm import SmolVLMBackbone
 from lavis_hybridprompt.backbones.tuning import set_training_options
 from lavis_hybridprompt.config import SmolVLMSettings
@@ -24,6 +25,8 @@ class SmolVLM(Network):
         super().__init__(settings.changed(weights=checkpoint.source), vocabulary)
         with checkpoint.expecting_tensors():
             self.backbone = SmolVLMBackbone(checkpoint, settings.tiles or 1)
+        if settings.ocr:
+            self.set_ocr(True)
         self.backbone.add_adapters(settings.adapter_rank)
         set_training_options(self, settings)
         set_precision(self.backbone, settings.precision)
@@ -35,6 +38,11 @@ class SmolVLM(Network):
 
     def set_tiles(self, tiles: int) -> None:
         self.settings, self.backbone.vision.tiles = self.settings.changed(tiles=tiles), tiles
+
+    def set_ocr(self, on: bool) -> None:
+        ocr = TextReader(self.settings.ocr_detector, self.settings.ocr_recognizer) if on else None
+        found = {"ocr_detector": ocr.detector.source, "ocr_recognizer": ocr.recognizer.source} if ocr else {}
+        self.settings, self.backbone.vision.ocr = self.settings.changed(ocr=on, **found), ocr
 
     def can_write(self, answer: str) -> bool:
         return self.backbone.tokenizer.can_write(answer)

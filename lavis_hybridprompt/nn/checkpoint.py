@@ -17,9 +17,12 @@ from lavis_hybridprompt.nn.checksums import DIGITS, SIDE_FILES, checksum, is_dam
 from lavis_hybridprompt.nn.mapping import map_safetensors
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+ONNX_FILES = ("inference.yml", "inference.onnx")
+"""As PaddlePaddle publishes a model."""
+_HUB_FILES = (*SIDE_FILES, WEIGHT_FILES[0])
 _HUB_NAME = re.compile(r"[\w-][\w.-]*(/[\w.-]+)?")
 _COMMIT_DIGITS = 40
-_WEIGHT_SUFFIXES = (".bin", ".pt", ".pth", ".safetensors")
+_WEIGHT_SUFFIXES = (".bin", ".onnx", ".pt", ".pth", ".safetensors")
 
 Renames = Sequence[tuple[str, str | None]]
 """Patterns for the start of a foreign name, each with our name for it, or None to drop the tensor."""
@@ -32,17 +35,19 @@ class Checkpoint:
     """`name@revision` for the hub or `path@checksum` for local weights; `find` accepts it again."""
 
     @classmethod
-    def find(cls, source: str) -> "Checkpoint":
+    def find(cls, source: str, files: Sequence[str] = _HUB_FILES) -> "Checkpoint":
+        """`files` are those to fetch from the hub, the weights last."""
         name, pin = split_source(source)
         if _on_hub(name, pin):
-            folder = hub_folder(name, pin, (*SIDE_FILES, WEIGHT_FILES[0]))
-            return cls(folder / WEIGHT_FILES[0], f"{name}@{folder.name}")
+            folder = hub_folder(name, pin, files)
+            return cls(folder / files[-1], f"{name}@{folder.name}")
         path = Path(name).expanduser()
         if not path.exists():
-            raise InputError(f"{name}: no such weights. Set model.weights to a local copy or a hub name.")
+            raise InputError(f"{name}: no such weights. Name a local copy, or a model on the hub.")
         file = _weights_in(path)
         if file is None:
-            raise InputError(f"{path} holds neither {' nor '.join(WEIGHT_FILES)}.")
+            wanted = f"no {files[-1]}" if files == ONNX_FILES else f"neither {' nor '.join(WEIGHT_FILES)}"
+            raise InputError(f"{path} holds {wanted}.")
         if damaged := _damaged(file.parent, SIDE_FILES):
             raise InputError(f"{damaged[0]} is damaged. Copy or download it again.")
         found = checksum(file)
@@ -182,7 +187,8 @@ def _on_hub(name: str, pin: str | None) -> bool:
 
 
 def _weights_in(path: Path) -> Path | None:
-    return next(filter(Path.is_file, [path, *(path / name for name in WEIGHT_FILES)]), None)
+    names = (*WEIGHT_FILES, ONNX_FILES[-1])
+    return next(filter(Path.is_file, [path, *(path / name for name in names)]), None)
 
 
 def _damaged(folder: Path, files: Sequence[str]) -> list[Path]:
@@ -203,7 +209,7 @@ def _cached_snapshot(name: str, revision: str | None, files: Sequence[str]) -> P
 def _checksum_of(source: str) -> str | None:
     name, pin = split_source(source)
     if _on_hub(name, pin):
-        folder = _cached_snapshot(name, pin, WEIGHT_FILES[:1])
+        folder = _cached_snapshot(name, pin, WEIGHT_FILES[:1]) or _cached_snapshot(name, pin, ONNX_FILES)
     elif pin:
         return pin
     else:

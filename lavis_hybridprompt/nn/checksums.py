@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lavis_hybridprompt.files import cache_folder, write_text
 
-SIDE_FILES = ("config.json", "vocab.txt", "tokenizer.json")
+SIDE_FILES = ("config.json", "vocab.txt", "tokenizer.json", "inference.yml")
 """Stored checksums cover exactly these, in this order."""
 DIGITS = 16
 _SETTLED_SECONDS = 60

@@ -145,7 +145,8 @@ class PluginModel(BaseModel):
     @property
     def vis_processor(self) -> ImageProcessor:
         """The processor that fits this model, which after `load_checkpoint` may not be the zoo's."""
-        return ImageProcessor(*dict.fromkeys(encoder.preprocessing for encoder in self.core.encoders))
+        views = (view for encoder in self.core.encoders for view in encoder.views)
+        return ImageProcessor(*dict.fromkeys(views))
 
     def process_image(self, image: ImageLike) -> Tensor:
         return self.vis_processor(image)

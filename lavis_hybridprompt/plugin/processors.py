@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lavis_hybridprompt.answering.batch import Picture
 from lavis_hybridprompt.backbones import region_encoder
-from lavis_hybridprompt.backbones.images import ImageEncoder, Preprocessing
+from lavis_hybridprompt.backbones.images import ImageEncoder, Preprocessing, Views
 from lavis_hybridprompt.backbones.siglip import Tiling
 from lavis_hybridprompt.data.images import ImageLike, load_image
 
@@ -85,8 +85,8 @@ class _PreparedPicture(Picture):
         super().__init__("")
         self._inputs = inputs
 
-    def load(self, encoder: ImageEncoder) -> Tensor:
-        return self._inputs[encoder.preprocessing]
+    def load(self, encoder: ImageEncoder) -> Views:
+        return tuple(self._inputs[view] for view in encoder.views)
 
 
 def restored_picture(pixels: Tensor) -> Picture:

@@ -9,8 +9,6 @@ from contextlib import asynccontextmanager
 from typing import BinaryIO
 from weakref import WeakValueDictionary
 
-from torch import Tensor
-
 from lavis_hybridprompt.answering.batch import Picture
 from lavis_hybridprompt.api.answerer import Answerer
 
@@ -65,7 +63,7 @@ class Uploads:
     def _size(self, picture: Picture) -> int:
         """Of whole storages, since a view keeps its batch alive."""
         held = (picture.prepare(encoder) for encoder in self._encoders)
-        tensors = (item if isinstance(item, Tensor) else item.features for item in held)
+        tensors = (part for item in held for part in (item if isinstance(item, tuple) else [item.features]))
         return _ENTRY_BYTES + sum(tensor.untyped_storage().nbytes() for tensor in tensors)
 
 

@@ -14,11 +14,11 @@ from torch import Tensor
 
 from lavis_hybridprompt.answering.ensemble import Ensemble
 from lavis_hybridprompt.backbones.region_encoder import FOREIGN
-from lavis_hybridprompt.config import ModelSettings, model_settings
+from lavis_hybridprompt.config import OCR_WEIGHTS, ModelSettings, model_settings
 from lavis_hybridprompt.errors import InputError
 from lavis_hybridprompt.files import write_json
 from lavis_hybridprompt.models.vocabulary import Vocabulary
-from lavis_hybridprompt.nn.checkpoint import Checkpoint, relocated, split_source
+from lavis_hybridprompt.nn.checkpoint import ONNX_FILES, Checkpoint, relocated, split_source
 from lavis_hybridprompt.prompts.library import SampleLibrary
 from lavis_hybridprompt.store import migrations
 from lavis_hybridprompt.store.tensor_files import check_tensors, read_tensors, write_tensors
@@ -26,7 +26,7 @@ from lavis_hybridprompt.store.tensor_files import check_tensors, read_tensors, w
 FORMAT = 3
 WEIGHTS, CONFIG, ANSWERS, TOPICS = "model.safetensors", "config.json", "answers.json", "topics.json"
 _ANSWERS_CHECKSUM = "answers_checksum"
-WEIGHT_KEYS = ("weights", "smolvlm_weights", "detector")
+WEIGHT_KEYS = ("weights", "smolvlm_weights", "detector", *OCR_WEIGHTS)
 """The settings that name pretrained files."""
 
 
@@ -86,9 +86,11 @@ def pinned(settings: ModelSettings) -> ModelSettings:
         "smolvlm_weights": "smolvlm" in experts,
         "detector": settings.backbone == "regions" and not settings.detector.startswith(FOREIGN),
     }
-    return settings.changed(
-        **{key: Checkpoint.find(getattr(settings, key)).source for key in used if used[key]}
-    )
+    found = {key: Checkpoint.find(getattr(settings, key)) for key in used if used[key]}
+    for key, usual in OCR_WEIGHTS.items():
+        if (source := getattr(settings, key, usual)) != usual and getattr(settings, "ocr", None) is not False:
+            found[key] = Checkpoint.find(source, ONNX_FILES)
+    return settings.changed(**{key: checkpoint.source for key, checkpoint in found.items()})
 
 
 def found_from(settings: Mapping[str, Any], home: Path) -> dict[str, Any]:

@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import TypeVar
 
 import torch
-from torch import Tensor
 
 from lavis_hybridprompt.answering.batch import Batch, Picture
 from lavis_hybridprompt.answering.ensemble import Ensemble
-from lavis_hybridprompt.backbones.images import ImageEncoder, Visual
+from lavis_hybridprompt.backbones.images import ImageEncoder, Views, Visual
 from lavis_hybridprompt.backbones.region_encoder import FOREIGN
 from lavis_hybridprompt.config import ModelSettings, TCFSettings
 from lavis_hybridprompt.data.batching import answering_batches, distinct_images
@@ -36,7 +35,7 @@ class _CachedPicture(Picture):
     def _digest(self) -> str:
         return file_digest(self._path)
 
-    def load(self, encoder: ImageEncoder) -> Visual | Tensor:
+    def load(self, encoder: ImageEncoder) -> Visual | Views:
         return (encoder.identity and self._cache.get(encoder.identity, self._digest)) or super().load(encoder)
 
     def keep(self, encoder: ImageEncoder, visual: Visual) -> None:
@@ -83,7 +82,7 @@ class Pictures:
         """Threads load one batch ahead. Records' answers are not in a batch."""
         with ThreadPoolExecutor(self._threads) as pool:
 
-            def start(places: Sequence[int]) -> tuple[Batch, list[Future[Visual | Tensor]]]:
+            def start(places: Sequence[int]) -> tuple[Batch, list[Future[Visual | Views]]]:
                 rows = [records[place] for place in places]
                 paths, images = distinct_images(rows)
                 pictures = list(map(self.open, paths))

@@ -1,6 +1,5 @@
-"""What is fitted without an optimizer: the probe, the model's domain, and SmolVLM's tiles."""
+"""What is fitted without an optimizer: the probe, and the model's domain."""
 
-import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,24 +12,14 @@ from lavis_hybridprompt.answering.experts import PROBE
 from lavis_hybridprompt.answering.pretrained import Pretrained, States, image_features
 from lavis_hybridprompt.answering.probe import PRIOR_WEIGHT, Probe
 from lavis_hybridprompt.backbones.images import POOLED
-from lavis_hybridprompt.config import MOST_TILES
-from lavis_hybridprompt.data.batching import distinct_images
 from lavis_hybridprompt.data.records import Record
 from lavis_hybridprompt.data.splits import take_shots
-from lavis_hybridprompt.models.smolvlm import SmolVLM
 from lavis_hybridprompt.prompts.instructions import readable_part, without_instructions
 from lavis_hybridprompt.training.job import Job
 from lavis_hybridprompt.training.processes import from_main
-from lavis_hybridprompt.training.validation import held_out_loss
-
-logger = logging.getLogger(__name__)
 
 _PROBE_QUESTIONS = 8192
 _PROBE_SCORES = 100_000_000  # questions times answers, which bounds the memory of its fit
-_TILE_IMAGES, _TILE_QUESTIONS = 8, 48
-_TILE_GAIN, _READING_GAIN = 0.1, 0.3
-"""Tiles take several times as long, so two a side must lower the loss by the first share. The second means
-small print, and the most tiles: the untrained loss hides what a trained model gains from them."""
 
 
 def row_key(digest: str, question: str) -> int:
@@ -109,19 +98,3 @@ class FrozenExperts:
         return self._pretrained.first_tokens(
             features.to(self._job.device), answers, with_other=with_other
         ).cpu()
-
-
-def choose_tiles(job: Job, smolvlm: SmolVLM, records: Sequence[Record]) -> int:
-    """As many as help the untrained model on a few training images. Small print needs them."""
-    sample = take_shots(records, min(len(records), _TILE_QUESTIONS), job.run.seed)
-    images = distinct_images(sample)[0][:_TILE_IMAGES]
-    sample, losses = [row for row in sample if row.image in images], []
-    for tiles in (1, 2):
-        smolvlm.set_tiles(tiles)
-        losses.append(held_out_loss(job, smolvlm, sample))
-    whole, tiled = losses
-    tiles = (
-        MOST_TILES if tiled < (1 - _READING_GAIN) * whole else 2 if tiled < (1 - _TILE_GAIN) * whole else 1
-    )
-    logger.info("SmolVLM's loss is %.2f, and %.2f with tiles. It takes %d a side.", whole, tiled, tiles)
-    return tiles

@@ -18,9 +18,10 @@ from lavis_hybridprompt.models.smolvlm import SmolVLM
 from lavis_hybridprompt.store.model_folder import StoredModel, save_model
 from lavis_hybridprompt.store.run_folder import Entry
 from lavis_hybridprompt.training import results
-from lavis_hybridprompt.training.frozen_experts import FrozenExperts, choose_tiles
+from lavis_hybridprompt.training.frozen_experts import FrozenExperts
 from lavis_hybridprompt.training.job import Job
 from lavis_hybridprompt.training.processes import from_main, is_main, world_size
+from lavis_hybridprompt.training.reading import choose_reading
 from lavis_hybridprompt.training.schedule import Epoch, fixed_epochs, steps_for, stoppable_epochs
 from lavis_hybridprompt.training.selection import Selection
 from lavis_hybridprompt.training.steps import Steps
@@ -72,7 +73,7 @@ class Trainer:
         """Train, or go on from the last save, and return the metrics. `best/` is then the model to use."""
         entries = self.steps.resume()
         self.history = {entry["step"]: entry for entry in entries if entry["event"] == "validation"}
-        self._set_tiles(entries)
+        self._set_reading(entries)
         self.job.plan_cache()
         if not self.history:
             self._record(0, 0, best_answers(self.job, self.val), self.selection.at_start())
@@ -98,14 +99,16 @@ class Trainer:
                 break
         return self._finish(last)
 
-    def _set_tiles(self, entries: Sequence[Entry]) -> None:
+    def _set_reading(self, entries: Sequence[Entry]) -> None:
         smolvlm = self.model.networks.get("smolvlm")
         if isinstance(smolvlm, SmolVLM) and smolvlm.settings.tiles is None:
-            tiles = next((entry["tiles"] for entry in entries if entry["event"] == "tiles"), None)
-            if tiles is None:
-                tiles = choose_tiles(self.job, smolvlm, self.train_rows)
-                self.job.log({"event": "tiles", "step": 0, "tiles": tiles})
-            smolvlm.set_tiles(tiles)
+            chosen = next((entry for entry in entries if entry["event"] == "tiles"), None)
+            if chosen is None:
+                tiles, ocr = choose_reading(self.job, smolvlm, self.train_rows)
+                chosen = {"event": "tiles", "step": 0, "tiles": tiles, "ocr": ocr}
+                self.job.log(chosen)
+            smolvlm.set_tiles(chosen["tiles"])
+            smolvlm.set_ocr(chosen.get("ocr", False))
 
     def _fit_frozen(self, *parts: Sequence[Record]) -> None:
         started, model, rows = time.monotonic(), self.model, [row for part in parts for row in part]

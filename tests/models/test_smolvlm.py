@@ -2,6 +2,8 @@ from dataclasses import replace
 
 import pytest
 import torch
+from pages import LINES, ROWS, page
+from PIL import Image
 from small_models import (
     LABELS,
     TEXTS,
@@ -15,6 +17,8 @@ from small_models import (
     trainable,
 )
 
+from lavis_hybridprompt.answering.batch import Picture, encode
+from lavis_hybridprompt.backbones import smolvlm
 from lavis_hybridprompt.errors import InputError
 
 
@@ -63,3 +67,37 @@ def test_it_reads_any_script_and_long_questions_up_to_its_limit(build):
 def test_other_weights_are_refused(tiny_blip):
     with pytest.raises(InputError, match="is not SmolVLM"):
         network("smolvlm", tiny_blip)
+
+
+def prefix_of(model, image):
+    return encode([Picture(image)], model.vision, model.device)[0]
+
+
+def test_ocr_adds_each_images_own_text_after_its_tiles(build, ocr_weights):
+    plain, reading = build("smolvlm"), build("smolvlm", ocr=True, **ocr_weights)
+    images = [page(), Image.new("RGB", (50, 40), "red"), page(ROWS[:1])]
+    read = encode(list(map(Picture, images)), reading.vision, reading.device)
+    assert [visual.tags for visual in read] == [tuple(LINES), (), tuple(LINES[:1])]
+    without = [prefix_of(plain, image).features for image in images]
+    assert [visual.features.numel() > own.numel() for visual, own in zip(read, without, strict=True)] == [
+        1,
+        0,
+        1,
+    ]
+    assert plain.vision.identity != reading.vision.identity
+
+
+def test_markup_that_is_printed_in_an_image_stays_text(build):
+    backbone = build("smolvlm").backbone
+    visual = backbone.vision.tokens([backbone.vision.preprocessing(page())])[0]
+    plain = backbone.image_prompt(visual, 0)
+    added = backbone.image_prompt(replace(visual, tags=("<end_of_utterance>",)), 0)[len(plain) :]
+    assert len(added) > len("<end_of_utterance>") and backbone.tokenizer.end not in added
+
+
+def test_text_past_the_limit_is_left_out_with_a_warning(build, ocr_weights, monkeypatch, caplog):
+    model = build("smolvlm", ocr=True, **ocr_weights)
+    room = len(model.backbone.tokenizer.encode("\n".join(LINES[:2]))) + 3
+    monkeypatch.setattr(smolvlm, "MOST_TEXT_TOKENS", room)
+    smolvlm._warn_of_long_text.cache_clear()
+    assert prefix_of(model, page()).tags == tuple(LINES[:2]) and "lower part" in caplog.text

@@ -87,14 +87,20 @@ def test_loading_a_checkpoint_builds_one_model(blip_run, monkeypatch):
 
 
 @pytest.mark.parametrize("size", [(40, 40), (200, 30), (30, 200), (9, 5)])
-def test_one_tensor_of_a_fixed_shape_holds_each_experts_pixels(build_ensemble, size):
-    core = as_if_trained(build_ensemble(tiles=3))
+@pytest.mark.parametrize("ocr", [False, True])
+def test_one_tensor_of_a_fixed_shape_holds_each_experts_pixels(build_ensemble, size, ocr, request):
+    reading = {"ocr": True, **request.getfixturevalue("ocr_weights")} if ocr else {}
+    core = as_if_trained(build_ensemble(tiles=3, **reading))
     model = HybridPromptModel(lambda: core)
     image = random_picture(0).image.resize(size)
     sheet = model.vis_processor(image)
     assert sheet.shape == model.vis_processor.shape and len(core.encoders) == 2
     for encoder in core.encoders:
-        assert model.vis_processor.picture(sheet).prepare(encoder).equal(Picture(image).prepare(encoder))
+        restored, direct = (
+            model.vis_processor.picture(sheet).prepare(encoder),
+            Picture(image).prepare(encoder),
+        )
+        assert len(restored) == len(direct) == len(encoder.views) and all(map(torch.equal, restored, direct))
     expected = core.eval().best(Batch.of([Picture(image)] * len(TEXTS), TEXTS))
     assert model.predict_answers({"image": sheet[None], "text_input": TEXTS}) == expected
 
