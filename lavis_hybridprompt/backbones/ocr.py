@@ -1,4 +1,7 @@
-"""The text in an image, by PP-OCR's two small networks. They run on the CPU, in ONNX Runtime."""
+"""The text in an image, by PP-OCR's two small networks. They run on the CPU, in ONNX Runtime.
+
+Trained models depend on what is read, so the constants here and in `text_boxes` are part of the saved format.
+"""
 
 import os
 from collections.abc import Iterator
