@@ -92,11 +92,9 @@ class Study:
     def _ours(self, model: str, run: Path) -> Result:
         """It holds out images of its own."""
         recipe = "projects/quick.yaml" if model == "quick" else None
-        metrics = (
-            {}
-            if model == "untrained"
-            else hp.train(as_rows(self._train), run, recipe=recipe, options=self._options)
-        )
+        metrics: Result = {}
+        if model != "untrained":
+            metrics = hp.train(as_rows(self._train), run, recipe=recipe, options=self._options)
         answerer = hp.load(run if metrics else None)
         result = self._answers(answerer, metrics, ", ".join(metrics.get("kept", ())))
         return result if model == "quick" else result | {"everyday": accuracy(answerer, self._everyday)}

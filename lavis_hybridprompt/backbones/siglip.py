@@ -20,7 +20,9 @@ MOST_TILES = 6
 """The model has names for six rows and six columns."""
 _ENLARGEMENT = 4
 """A tile is only 64 tokens, so small print is read far better when enlarged. Tiles stop at this factor."""
-_TILES_READ_TOGETHER, _TEXT_AS_TILES = 32, 12
+_TILES_READ_TOGETHER = 32
+_TEXT_AS_TILES = 12
+"""A page's text has about as many tokens as so many tiles."""
 
 ReadPrefixes = Callable[[list[Visual], Sequence[Iterable[str]]], list[Visual]]
 """It takes the images' tokens, and their lines of text."""

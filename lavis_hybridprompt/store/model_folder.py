@@ -87,9 +87,9 @@ def pinned(settings: ModelSettings) -> ModelSettings:
         "detector": settings.backbone == "regions" and not settings.detector.startswith(FOREIGN),
     }
     found = {key: Checkpoint.find(getattr(settings, key)) for key in used if used[key]}
-    for key, usual in OCR_WEIGHTS.items():
-        if (source := getattr(settings, key, usual)) != usual and getattr(settings, "ocr", None) is not False:
-            found[key] = Checkpoint.find(source, ONNX_FILES)
+    if getattr(settings, "ocr", False) is not False:
+        own = (key for key, default in OCR_WEIGHTS.items() if getattr(settings, key) != default)
+        found |= {key: Checkpoint.find(getattr(settings, key), ONNX_FILES) for key in own}
     return settings.changed(**{key: checkpoint.source for key, checkpoint in found.items()})
 
 
