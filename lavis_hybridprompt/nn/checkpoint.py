@@ -13,11 +13,18 @@ import torch
 from torch import Tensor, nn
 
 from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.nn.checksums import DIGITS, SIDE_FILES, checksum, is_damaged
+from lavis_hybridprompt.nn.checksums import (
+    DIGITS,
+    ONNX_SIDE_FILES,
+    SIDE_FILES,
+    checksum,
+    is_damaged,
+    side_files,
+)
 from lavis_hybridprompt.nn.mapping import map_safetensors
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
-ONNX_FILES = ("inference.yml", "inference.onnx")
+ONNX_FILES = (*ONNX_SIDE_FILES, "inference.onnx")
 """As PaddlePaddle publishes a model."""
 _HUB_FILES = (*SIDE_FILES, WEIGHT_FILES[0])
 _HUB_NAME = re.compile(r"[\w-][\w.-]*(/[\w.-]+)?")
@@ -48,14 +55,14 @@ class Checkpoint:
         if file is None:
             wanted = f"no {files[-1]}" if files == ONNX_FILES else f"neither {' nor '.join(WEIGHT_FILES)}"
             raise InputError(f"{path} holds {wanted}.")
-        if damaged := _damaged(file.parent, SIDE_FILES):
+        if damaged := _damaged(file.parent, side_files(file)):
             raise InputError(f"{damaged[0]} is damaged. Copy or download it again.")
         found = checksum(file)
         if pin and not found.startswith(pin[:DIGITS]):
             raise InputError(f"{file} is not the file that this model was trained from.")
         if pin and not found.startswith(pin):
             raise InputError(
-                f"One of {', '.join(SIDE_FILES)} in {file.parent} was changed, added or removed "
+                f"One of {', '.join(side_files(file))} in {file.parent} was changed, added or removed "
                 "since this model was trained. Restore the folder as it was."
             )
         return cls(file, f"{path.resolve()}@{pin or found}")

@@ -9,16 +9,21 @@ from pathlib import Path
 
 from lavis_hybridprompt.files import cache_folder, write_text
 
-SIDE_FILES = ("config.json", "vocab.txt", "tokenizer.json", "inference.yml")
-"""Stored checksums cover exactly these, in this order."""
+SIDE_FILES = ("config.json", "vocab.txt", "tokenizer.json")
+ONNX_SIDE_FILES = ("inference.yml",)
 DIGITS = 16
 _SETTLED_SECONDS = 60
+
+
+def side_files(weights: Path) -> tuple[str, ...]:
+    """Stored checksums cover exactly these, in this order."""
+    return ONNX_SIDE_FILES if weights.suffix == ".onnx" else SIDE_FILES
 
 
 def checksum(weights: Path) -> str:
     """`DIGITS` for the weights, then as many for the side files. Earlier releases stored the first half."""
     side = hashlib.sha256()
-    for path in filter(Path.is_file, map(weights.with_name, SIDE_FILES)):
+    for path in filter(Path.is_file, map(weights.with_name, side_files(weights))):
         content = path.read_bytes().replace(b"\r\n", b"\n")  # git converts line ends on Windows
         side.update(f"{path.name} {len(content)}\n".encode() + content)
     status = weights.stat()

@@ -18,6 +18,7 @@ from lavis_hybridprompt.config import OCR_WEIGHTS
 from lavis_hybridprompt.data.images import load_image
 from lavis_hybridprompt.data.questions import read_records
 from lavis_hybridprompt.errors import InputError
+from lavis_hybridprompt.nn.checkpoint import Checkpoint
 
 
 @pytest.fixture(scope="module")
@@ -128,3 +129,10 @@ def test_the_default_names_open_from_the_hubs_cache_with_telemetry_off_from_the_
         [sys.executable, "-c", _READ_BY_DEFAULT], env=environment, capture_output=True, text=True
     )
     assert done.stdout.splitlines() == [*LINES, "1"], done.stderr
+
+
+def test_a_file_of_ocrs_name_beside_other_weights_does_not_change_their_checksum(tiny_blip, tmp_path):
+    folder = shutil.copytree(tiny_blip, tmp_path / "blip")
+    stored = Checkpoint.find(str(folder)).source
+    (folder / "inference.yml").write_text("batch: 8")
+    assert Checkpoint.find(stored).source == stored
