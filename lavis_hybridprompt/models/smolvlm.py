@@ -40,7 +40,9 @@ class SmolVLM(Network):
         self.settings, self.backbone.vision.tiles = self.settings.changed(tiles=tiles), tiles
 
     def set_ocr(self, on: bool) -> None:
-        ocr = TextReader(self.settings.ocr_detector, self.settings.ocr_recognizer) if on else None
+        ocr = self.backbone.vision.ocr if on else None
+        if on and ocr is None:
+            ocr = TextReader(self.settings.ocr_detector, self.settings.ocr_recognizer)
         found = {"ocr_detector": ocr.detector.source, "ocr_recognizer": ocr.recognizer.source} if ocr else {}
         self.settings, self.backbone.vision.ocr = self.settings.changed(ocr=on, **found), ocr
 

@@ -19,7 +19,6 @@ _IMAGES, _QUESTIONS = 8, 48
 _LEAST_GAIN, _READING_GAIN = 0.1, 0.3
 """Tiles and OCR take several times as long, so each must lower the loss by the first share. The second means
 small print, and without OCR the most tiles: the untrained loss hides what a trained model gains from them."""
-_TILES_WITH_OCR = 2
 
 
 def choose_reading(job: Job, smolvlm: SmolVLM, records: Sequence[Record]) -> tuple[int, bool]:
@@ -35,12 +34,11 @@ def choose_reading(job: Job, smolvlm: SmolVLM, records: Sequence[Record]) -> tup
     whole, tiled = loss(1), loss(2)
     losses, tiles = f"{whole:.2f}, with tiles {tiled:.2f}", 1
     if tiled < (1 - _LEAST_GAIN) * whole:
-        tiles = MOST_TILES if tiled < (1 - _READING_GAIN) * whole and not ocr else 2
         if ocr is None and all(gather([_starts_ocr(smolvlm)])):
-            read = loss(_TILES_WITH_OCR)
+            read = loss(2)
             losses += f", with OCR {read:.2f}"
-            if ocr := read < (1 - _LEAST_GAIN) * tiled:
-                tiles = _TILES_WITH_OCR
+            ocr = read < (1 - _LEAST_GAIN) * tiled
+        tiles = MOST_TILES if tiled < (1 - _READING_GAIN) * whole and not ocr else 2
     logger.info("SmolVLM's loss is %s. Tiles: %d a side. OCR: %s.", losses, tiles, "on" if ocr else "off")
     return tiles, bool(ocr)
 
