@@ -95,6 +95,7 @@ class VisionTransformer(ImageEncoder):
         self.preprocessing = Preprocessing(round((tokens - 1) ** 0.5) * self.patch_size)
         self.source = source
         self.patches = Linear(3 * self.patch_size**2, width)
+        self.patches.reads_images = True
         self.class_token, self.positions = unloaded(1, 1, width), unloaded(1, tokens, width)
         self.stack = Stack.shaped_like(tensors, "vision.stack", heads, vision=True)
         self.norm = nn.LayerNorm(width, 1e-6)

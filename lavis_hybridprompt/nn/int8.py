@@ -11,7 +11,7 @@ from functools import cache, reduce
 import torch
 from torch import Tensor
 
-from lavis_hybridprompt.nn import onednn
+from lavis_hybridprompt.nn import cpu_kernels
 
 _BLOCK = 64
 """So many neighbouring channels are rotated together, or else the most that divide a layer's inputs."""
@@ -19,6 +19,8 @@ _ZERO, _MOST_STEPS = 128, 127
 
 
 class Int8Matrix:
+    dtype = torch.int8
+
     def __init__(self, weight: Tensor) -> None:
         rotated = _rotated(weight)
         # AVX2 adds the products of two neighbours in 16 bits, so their weights' sum must fit the range too.
@@ -28,13 +30,15 @@ class Int8Matrix:
         self._steps = steps[:, 0]
         # The inputs are unsigned, and this takes their zero out of the product.
         self._offset = -_ZERO * rounded.sum(1) * self._steps
-        self._packed = onednn.prepack_int8(rounded.to(torch.int8))
+        self._packed = cpu_kernels.prepack_int8(rounded.to(torch.int8))
 
     def product(self, x: Tensor, bias: Tensor | None) -> Tensor:
         rotated = _rotated(x)
         steps = _steps(rotated)
         signed = rotated.div_(steps).round_().to(torch.int8)  # far faster than a cast to unsigned bytes
-        y = onednn.linear_int8(signed.view(torch.uint8).add_(_ZERO), self._packed, self._steps, self._offset)
+        y = cpu_kernels.linear_int8(
+            signed.view(torch.uint8).add_(_ZERO), self._packed, self._steps, self._offset
+        )
         return y.mul_(steps) if bias is None else torch.addcmul(bias, y, steps, out=y)
 
 
@@ -45,7 +49,7 @@ def _steps(rows: Tensor) -> Tensor:
 
 def _rotated(rows: Tensor) -> Tensor:
     block = math.gcd(_BLOCK, rows.shape[-1])
-    return onednn.linear(rows.reshape(-1, block), _rotation(block), None, None).view(rows.shape)
+    return cpu_kernels.linear(rows.reshape(-1, block), _rotation(block), None, None).view(rows.shape)
 
 
 @cache
@@ -55,4 +59,4 @@ def _rotation(size: int) -> Tensor:
     pair = torch.tensor([[1.0, 1.0], [1.0, -1.0]])
     signs = torch.randint(2, (size,), generator=torch.Generator().manual_seed(0)) * 2 - 1
     hadamard = reduce(torch.kron, [pair] * (size.bit_length() - 1), torch.ones(1, 1))
-    return onednn.prepack(hadamard * signs / size**0.5)
+    return cpu_kernels.prepack(hadamard * signs / size**0.5)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, reduce
 from typing import Any, Literal, TypeVar
 
 import torch
@@ -10,13 +10,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lavis_hybridprompt.config import Precision
-from lavis_hybridprompt.nn import onednn
+from lavis_hybridprompt.nn import cpu_kernels
+from lavis_hybridprompt.nn.float16 import Float16Matrix
 from lavis_hybridprompt.nn.int8 import Int8Matrix
 from lavis_hybridprompt.nn.mapping import release
 
 Gelu = bool | Literal["tanh"]
 """Whether a GELU follows the product: the exact one, or its approximation by tanh."""
-Matrix = Tensor | Int8Matrix
+Matrix = Tensor | Float16Matrix | Int8Matrix
 Prepared = TypeVar("Prepared")
 
 _FROZEN_USES = ("_plain", "_packed", "_packed_transpose")
@@ -26,7 +27,7 @@ _TANH_SLOPE = math.sqrt(8 / math.pi)
 
 def uses_int8(precision: Precision, device_type: str) -> bool:
     """Where its kernels are missing, `int8` means `auto`, so that a model trained with it runs anywhere."""
-    return precision == "int8" and device_type == "cpu" and onednn.has_int8()
+    return precision == "int8" and device_type == "cpu" and cpu_kernels.has_int8()
 
 
 def compute_dtype(precision: Precision, device_type: str) -> torch.dtype:
@@ -41,7 +42,7 @@ def compute_dtype(precision: Precision, device_type: str) -> torch.dtype:
 def _has_native_bfloat16(device_type: str) -> bool:
     if device_type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device_type == "cpu" and onednn.has_native_bfloat16()
+    return device_type == "cpu" and cpu_kernels.has_native_bfloat16()
 
 
 def unloaded(*shape: int) -> nn.Parameter:
@@ -50,21 +51,21 @@ def unloaded(*shape: int) -> nn.Parameter:
 
 
 def _can_prepack(tensor: Tensor) -> bool:
-    return tensor.is_cpu and onednn.can_prepack(tensor.dtype)
+    return tensor.is_cpu and cpu_kernels.can_prepack(tensor.dtype)
 
 
 def _prepacked(weight: Tensor) -> Tensor:
-    return onednn.prepack(weight) if _can_prepack(weight) else weight
+    return cpu_kernels.prepack(weight) if _can_prepack(weight) else weight
 
 
 def _product(x: Tensor, weight: Matrix, bias: Tensor | None = None, gelu: str | None = None) -> Tensor:
-    if isinstance(weight, Int8Matrix):
+    if not isinstance(weight, Tensor):
         return _activate(weight.product(x, bias), gelu)
     if not weight.is_mkldnn:
         return _activate(F.linear(x, weight, bias), gelu)
-    if onednn.has_only_avx2():  # a fused GELU slows the product by half
-        return _activate(onednn.linear(x, weight, bias, None), gelu)
-    return onednn.linear(x, weight, bias, gelu)
+    if cpu_kernels.has_only_avx2():  # a fused GELU slows the product by half
+        return _activate(cpu_kernels.linear(x, weight, bias, None), gelu)
+    return cpu_kernels.linear(x, weight, bias, gelu)
 
 
 def _activate(x: Tensor, gelu: str | None) -> Tensor:
@@ -122,14 +123,21 @@ class Linear(nn.Module):
         return compute_dtype(self.precision, self.weight.device.type)
 
     @property
-    def in_int8(self) -> bool:
-        """Whether its frozen products are. Trained weights and adapters never are."""
-        return uses_int8(self.precision, self.weight.device.type) and not self.weight.requires_grad
+    def _compact_form(self) -> type[Float16Matrix | Int8Matrix] | None:
+        """How a CPU that computes in float32 keeps frozen weights. `float32` itself allows no rounding."""
+        if self.weight.requires_grad or not self.weight.is_cpu or self.dtype != torch.float32:
+            return None
+        if uses_int8(self.precision, "cpu"):
+            return Int8Matrix
+        # An image encoder's large products gain too little to repay converting a float32 file.
+        may_halve = self.weight.element_size() == 2 or not (self.precision == "float32" or self.reads_images)
+        return Float16Matrix if may_halve and cpu_kernels.has_float16() else None
 
     @property
     def arithmetic(self) -> str:
         """All that its rounding depends on."""
-        return f"{torch.int8 if self.in_int8 else self.dtype} {self.weight.device.type}"
+        rounding = self._compact_form.dtype if self._compact_form else self.dtype
+        return f"{rounding} {self.weight.device.type}"
 
     def initialise(self, weight: Tensor | float = 0.02, bias: Tensor | float = 0.0) -> "Linear":
         """Make this a new, trainable layer: from given weights, or random with that deviation."""
@@ -172,17 +180,18 @@ class Linear(nn.Module):
             return _activate(self._frozen_product(x), self.gelu)
         if not inference:
             y = self._frozen_product(x).addmm_(F.linear(x, self.down.to(x.dtype)), self.up.to(x.dtype).T)
-        # Merged in bfloat16 or int8, each change of less than half a step would be rounded away.
-        elif self._switchable or self.in_int8 or self.weight.dtype == x.dtype == torch.bfloat16:
-            down, up = self._kept(self._packed_adapter)
-            y = _product(x, *self._kept(self._packed)).add_(_product(_product(x, down), up))
+        # Merged in fewer bits, each change of less than half a step would be rounded away.
+        elif self._switchable or self._compact_form or self.weight.dtype == x.dtype == torch.bfloat16:
+            y = _product(x, *self._kept(self._packed))
+            if adapter := self._kept(self._packed_adapter):
+                y.add_(reduce(_product, adapter, x))
         else:
             return _product(x, *self._kept(self._merged), self.gelu)
         return _activate(y, self.gelu)
 
     def _frozen_product(self, x: Tensor) -> Tensor:
         # In float32, packing gains too little to pay for two more copies of the weight.
-        if not ((self._switchable or self.in_int8 or x.dtype == torch.bfloat16) and _can_prepack(x)):
+        if not ((self._switchable or self._compact_form or x.dtype == torch.bfloat16) and _can_prepack(x)):
             return F.linear(x, *self._kept(self._plain))
         if not (x.requires_grad and torch.is_grad_enabled()):
             return _product(x, *self._kept(self._packed))
@@ -193,7 +202,7 @@ class Linear(nn.Module):
         use = prepare.__name__
         read = (self.weight, self.bias) if use in _FROZEN_USES else self._parameters.values()
         versions = [(part.data_ptr(), part._version) for part in read if part is not None]
-        state = self.dtype, self.in_int8, versions
+        state = self.dtype, self._compact_form, versions
         if use not in self._prepared or self._prepared[use][0] != state:
             self._prepared.pop(use, None)
             with torch.inference_mode(False), torch.no_grad():
@@ -214,14 +223,17 @@ class Linear(nn.Module):
         return self._pack(self._matrix(self.dtype).T.contiguous())
 
     def _pack(self, weight: Tensor) -> Matrix:
-        if self.in_int8:
-            return Int8Matrix(weight)
+        if self._compact_form:
+            return self._compact_form(weight)
         # With AVX2, packing pays only for a few rows. For many, torch's plain product is a tenth faster.
-        plain = self.reads_images and weight.dtype == torch.float32 and onednn.has_only_avx2()
+        plain = self.reads_images and weight.dtype == torch.float32 and cpu_kernels.has_only_avx2()
         return weight if plain else _prepacked(weight)
 
     def _packed_adapter(self) -> list[Tensor]:
-        return [_prepacked(part.detach().to(self.dtype)) for part in (self.down, self.up) if part is not None]
+        """Nothing while it is untrained."""
+        assert self.up is not None and self.down is not None
+        parts = (self.down, self.up) if self.up.any() else ()
+        return [_prepacked(part.detach().to(self.dtype)) for part in parts]
 
     def _merged(self) -> tuple[Tensor, Tensor | None]:
         assert self.up is not None and self.down is not None

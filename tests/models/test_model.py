@@ -23,7 +23,7 @@ from small_models import (
 )
 
 from lavis_hybridprompt.errors import InputError
-from lavis_hybridprompt.nn import onednn
+from lavis_hybridprompt.nn import cpu_kernels
 
 KINDS = ["blip", "albef", "regions", "tcf", "blip_vqa", "smolvlm"]
 TUNED = [*product(KINDS[:5], ["adapters", "all"]), ("smolvlm", "adapters")]
@@ -160,7 +160,7 @@ def test_trained_tensors_of_another_answer_list_are_refused(build):
 
 def test_only_a_frozen_vit_has_an_identity_to_cache_by(build):
     variants = [{}, {"image_size": 48}, {"precision": "bfloat16"}]
-    variants += [{"precision": "int8"}] * onednn.has_int8()
+    variants += [{"precision": "int8"}] * cpu_kernels.has_int8()
     identities = {build("blip", **settings).vision.identity for settings in variants}
     assert len(identities - {None}) == len(variants)
     assert build("blip", tune="all", train_vision=True).vision.identity is None

@@ -4,11 +4,13 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lavis_hybridprompt.nn import onednn
+from lavis_hybridprompt.nn import cpu_kernels
 from lavis_hybridprompt.nn.int8 import Int8Matrix
 from lavis_hybridprompt.nn.linear import Linear
 
-pytestmark = pytest.mark.skipif(not onednn.can_prepack(torch.float32), reason="needs an x86 CPU with AVX2")
+pytestmark = pytest.mark.skipif(
+    not cpu_kernels.can_prepack(torch.float32), reason="needs an x86 CPU with AVX2"
+)
 
 
 def random(*shape, seed=0):
@@ -75,7 +77,7 @@ def test_a_small_adapter_is_not_rounded_away():
 
 @torch.no_grad()
 def test_without_the_kernel_it_is_auto(monkeypatch):
-    monkeypatch.setattr(onednn, "has_int8", onednn.has_int8.__wrapped__)
+    monkeypatch.setattr(cpu_kernels, "has_int8", cpu_kernels.has_int8.__wrapped__)
     monkeypatch.setattr(torch.ops.onednn, "qlinear_pointwise", lambda x: x)
     assert frozen_layer("int8")(random(4, 128)).equal(frozen_layer("auto")(random(4, 128)))
 

@@ -2,11 +2,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from lavis_hybridprompt.nn import onednn
+from lavis_hybridprompt.nn import cpu_kernels
 from lavis_hybridprompt.nn.linear import Linear
 
 X = torch.randn(5, 16, generator=torch.Generator().manual_seed(0))
-TOLERANCES = {"float32": 1e-5, "bfloat16": 0.1, "int8": 0.1}
+TOLERANCES = {"float32": 1e-5, "auto": 0.1, "bfloat16": 0.1, "int8": 0.1}
 
 
 @pytest.fixture(params=[(tune, p) for tune in ("adapter", "weight") for p in TOLERANCES], ids=str)
@@ -109,7 +109,7 @@ def test_the_tanh_gelu_is_torchs():
 
 @torch.no_grad()
 def test_a_torch_whose_private_product_has_changed_gives_the_same_results(layer, monkeypatch):
-    monkeypatch.setattr(onednn, "can_prepack", onednn.can_prepack.__wrapped__)
-    monkeypatch.setattr(onednn, "has_int8", onednn.has_int8.__wrapped__)
+    monkeypatch.setattr(cpu_kernels, "can_prepack", cpu_kernels.can_prepack.__wrapped__)
+    monkeypatch.setattr(cpu_kernels, "has_int8", cpu_kernels.has_int8.__wrapped__)
     monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", lambda x: x, raising=False)
     assert_is_current(layer.eval())

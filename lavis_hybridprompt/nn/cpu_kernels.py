@@ -71,3 +71,20 @@ def linear_int8(x: Tensor, weight: Tensor, scales: Tensor, bias: Tensor) -> Tens
     return torch.ops.onednn.qlinear_pointwise(
         x, 1.0, 0, weight, scales, _NO_ZERO_POINT, bias, 1.0, 0, torch.float32, "none", [], ""
     )
+
+
+@cache
+def has_float16() -> bool:
+    weight = torch.arange(12.0).view(3, 4)
+    return can_prepack(torch.float32) and _holds(
+        lambda: linear_float16(torch.eye(4), prepack_float16(weight)).equal(weight.T)
+    )
+
+
+def prepack_float16(weight: Tensor) -> torch.ScriptObject:
+    return torch.ops.quantized.linear_prepack_fp16(weight, None)
+
+
+def linear_float16(x: Tensor, weight: torch.ScriptObject) -> Tensor:
+    """FBGEMM's product, which is all in float32: it widens each weight as it reads it."""
+    return torch.ops.quantized.linear_dynamic_fp16(x, weight)
