@@ -162,7 +162,8 @@ class Experts(nn.Module):
         state = {name: torch.tensor(value, dtype=torch.float64) for name, value in numbers.items()}
         state["taught"] = torch.tensor(self.taught)
         for part, fitted in ((PROBE, self.probe), ("domain", self.domain)):
-            state |= {f"{part}.{f.name}": getattr(fitted, f.name) for f in fields(fitted)} if fitted else {}
+            own = {f.name: getattr(fitted, f.name) for f in fields(fitted)} if fitted else {}
+            state |= {f"{part}.{name}": tensor for name, tensor in own.items() if tensor is not None}
         for name, network in self.networks.items():
             state |= {f"{name}.{key}": tensor for key, tensor in network.trained_state().items()}
         return state

@@ -135,9 +135,10 @@ class Linear(nn.Module):
 
     @property
     def arithmetic(self) -> str:
-        """All that its rounding depends on."""
-        rounding = self._compact_form.dtype if self._compact_form else self.dtype
-        return f"{rounding} {self.weight.device.type}"
+        """All that its rounding depends on, but for the order of its sums."""
+        form = self._compact_form
+        exact = form is Float16Matrix and self.weight.element_size() == 2
+        return f"{form.dtype if form and not exact else self.dtype} {self.weight.device.type}"
 
     def initialise(self, weight: Tensor | float = 0.02, bias: Tensor | float = 0.0) -> "Linear":
         """Make this a new, trainable layer: from given weights, or random with that deviation."""

@@ -1,6 +1,7 @@
-"""Models and runs of formats 1 and 2, as format 3 has them. Nothing else knows the earlier formats.
+"""Models and runs of formats 1 and 2, as today's format has them. Nothing else knows those two.
 
 They kept the probe and verification inside HybridPrompt, and always answered from their list.
+Format 3 needs no conversion: it only lacks the probe's `directions`.
 """
 
 import math
@@ -15,6 +16,7 @@ from lavis_hybridprompt.answering.mix import CERTAIN
 from lavis_hybridprompt.backbones import renames
 from lavis_hybridprompt.config import ModelSettings, PromptSettings
 
+FORMATS = (1, 2)
 _AS_IN_FORMAT_1 = {"template": True, "probe": False, "verified_answers": 0}
 _AS_RUNS_WERE = {"early_stopping": False, "train_on_held_out": False, "validation_questions": None}
 _CALIBRATION_SHARE = 0.1

@@ -23,7 +23,7 @@ from lavis_hybridprompt.prompts.library import SampleLibrary
 from lavis_hybridprompt.store import migrations
 from lavis_hybridprompt.store.tensor_files import check_tensors, read_tensors, write_tensors
 
-FORMAT = 3
+FORMAT = 4
 WEIGHTS, CONFIG, ANSWERS, TOPICS = "model.safetensors", "config.json", "answers.json", "topics.json"
 _ANSWERS_CHECKSUM = "answers_checksum"
 WEIGHT_KEYS = ("weights", "smolvlm_weights", "detector", *OCR_WEIGHTS)
@@ -49,7 +49,7 @@ class StoredModel:
         try:
             config = read_json(folder / CONFIG)
             check_format(config["format"], folder)
-            old = config["model"] if config["format"] < FORMAT else None
+            old = config["model"] if config["format"] in migrations.FORMATS else None
             settings = found_from(migrations.settings(old) if old else config["model"], folder)
             return cls(folder, settings, _read_vocabulary(folder, bool(old) or config["closed"]), old)
         except (KeyError, TypeError, AttributeError, ValidationError) as error:

@@ -122,7 +122,7 @@ class RunFolder:
         stored = model_folder.read_json(self._identity)
         try:
             model_folder.check_format(stored["format"], self._identity)
-            stored = migrations.run(stored) if stored["format"] < model_folder.FORMAT else stored
+            stored = migrations.run(stored) if stored["format"] in migrations.FORMATS else stored
             sections = {name: {**stored[name]} for name in _SECTIONS}
             return {**stored, **sections, "model": model_folder.found_from(stored["model"], self.path)}
         except (KeyError, TypeError, AttributeError) as error:

@@ -40,15 +40,16 @@ def test_zero_weights_give_the_bias():
 
 
 @pytest.mark.parametrize(
-    ("precision", "stored", "halved"),
-    [("auto", torch.float32, True), ("float32", torch.float32, False), ("float32", torch.bfloat16, True)],
+    ("precision", "stored"),
+    [("auto", torch.float32), ("float32", torch.float32), ("float32", torch.bfloat16)],
 )
 @torch.no_grad()
-def test_only_auto_may_round_a_weight(precision, stored, halved):
+def test_only_auto_may_round_a_weight(precision, stored):
     layer, x = frozen_layer(precision, random(16, 128).to(stored)), random(2, 3, 128, seed=1)
     exact = F.linear(x, layer.weight.float(), layer.bias)
-    assert (layer(x) - exact).norm() / exact.norm() < (3e-4 if precision == "auto" else 1e-6)
-    assert layer.arithmetic == ("torch.float16 cpu" if halved else "torch.float32 cpu")
+    error = (layer(x) - exact).norm() / exact.norm()
+    assert 1e-5 < error < 3e-4 if precision == "auto" else error < 1e-6
+    assert layer.arithmetic == ("torch.float16 cpu" if precision == "auto" else "torch.float32 cpu")
 
 
 @torch.no_grad()
