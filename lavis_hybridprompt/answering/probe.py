@@ -1,6 +1,6 @@
 """A kernel classifier on a frozen model's states, which learns where that model goes wrong.
 
-The constants are part of the saved format: trained models depend on them.
+`PRIOR_WEIGHT` is part of the saved format: trained models depend on it.
 """
 
 from dataclasses import dataclass
