@@ -231,9 +231,9 @@ class Linear(nn.Module):
         return weight if plain else _prepacked(weight)
 
     def _packed_adapter(self) -> list[Tensor]:
-        """Nothing while it is untrained."""
+        """Nothing while it is untrained. An accelerator is not asked, since the host would have to wait."""
         assert self.up is not None and self.down is not None
-        parts = (self.down, self.up) if self.up.any() else ()
+        parts = () if self.up.is_cpu and not self.up.any() else (self.down, self.up)
         return [_prepacked(part.detach().to(self.dtype)) for part in parts]
 
     def _merged(self) -> tuple[Tensor, Tensor | None]:
