@@ -106,10 +106,11 @@ class Detector(ImageEncoder):
             except InputError as error:
                 raise InputError(f"{checkpoint.file.parent} cannot be the detector: {error}.") from error
         load_frozen(self, tensors | resnet_tensors, checkpoint.file)
-        self.resnet = resnet.requires_grad_(False).to(compute_dtype(precision, device.type))
+        dtype = compute_dtype(precision, device.type)
+        self.resnet = resnet.requires_grad_(False).to(dtype)
         # The two heads stay in float32: bfloat16 would round box corners to steps of two pixels.
         for part in (self.projection, self.encoder, self.decoder):
-            set_precision(part, precision)
+            set_precision(part, "bfloat16" if dtype == torch.bfloat16 else "float32")
         self.to(device).eval()
 
     def _build_transformer(self, tensors: dict[str, Tensor], config: Mapping[str, Any], inputs: int) -> None:

@@ -208,6 +208,13 @@ def test_int8_leaves_the_regions_and_their_cache_as_they_are(tiny_detector):
     assert asked(noise(0))[0].boxes.equal(usual(noise(0))[0].boxes)
 
 
+def test_without_bfloat16_auto_gives_the_features_that_are_cached_as_float32(tiny_detector, monkeypatch):
+    monkeypatch.setattr("lavis_hybridprompt.nn.linear._has_native_bfloat16", lambda _: False)
+    usual, exact = (RegionEncoder(str(tiny_detector), precision) for precision in ("auto", "float32"))
+    assert usual.identity == exact.identity
+    assert usual(noise(0))[0].features.equal(exact(noise(0))[0].features)
+
+
 def test_frozen_and_draws_no_random_numbers(tiny_detector):
     state = torch.get_rng_state()
     encoder = RegionEncoder(str(tiny_detector), "float32").train()
